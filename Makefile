@@ -1,0 +1,76 @@
+# `make` only builds. The targets that install things first (demo, test, bench) are in tests/tests.mk.
+VERSION := 0.1.0
+PREFIX ?= /usr/local
+BUILD ?= build
+CFLAGS ?= -O2 -g
+
+BUILD_PACKAGES := gcc libc6-dev protobuf-c-compiler libprotobuf-c-dev libzstd-dev libyajl-dev uthash-dev \
+	libiberty-dev libunistring-dev libelf-dev zlib1g-dev libunwind-dev
+
+LANGUAGE := -std=c11 -D_GNU_SOURCE -DLIBPROF_VERSION='"$(VERSION)"' -I. -isystem $(BUILD)/generated
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -fPIC -fvisibility=hidden -MMD -MP
+
+sources = $(sort $(shell find $(1) -name '*.c'))
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(call sources,$(1)))
+
+SCHEMAS := $(wildcard proto/*.proto)
+GENERATED := $(SCHEMAS:%.proto=$(BUILD)/generated/%.pb-c.h)
+
+# Archives, so that each binary takes in only what it uses.
+PROTO_ARCHIVE := $(BUILD)/proto.a
+COLLECTOR_ARCHIVE := $(BUILD)/collector.a
+
+# Everything but glibc is linked statically: the binaries get copied into containers that we did not build.
+STATIC_LIBRARIES := -Wl,-Bstatic -lprotobuf-c -lzstd -lyajl_s -liberty -lunistring -lelf -lz -Wl,-Bdynamic -lm -ldl
+
+.PHONY: all install clean
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: $(BUILD)/libprof.so $(BUILD)/profd $(BUILD)/prof
+
+$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto
+	@command -v protoc-c >/dev/null || { echo "protoc-c is missing. Install: $(BUILD_PACKAGES)"; exit 1; }
+	@mkdir -p $(@D)
+	protoc-c --c_out=$(BUILD)/generated $<
+
+$(BUILD)/obj/%.pb-c.o: $(BUILD)/generated/%.pb-c.c $(GENERATED)
+	@mkdir -p $(@D)
+	$(COMPILE) -c $< -o $@
+
+$(BUILD)/obj/%.o: %.c $(GENERATED)
+	@mkdir -p $(@D)
+	$(COMPILE) -c $< -o $@
+
+$(PROTO_ARCHIVE): $(call objects,proto) $(SCHEMAS:%.proto=$(BUILD)/obj/%.pb-c.o)
+$(COLLECTOR_ARCHIVE): $(call objects,collector/timeline collector/store)
+$(BUILD)/%.a:
+	rm -f $@ && $(AR) qcs $@ $^
+
+# nodelete: CPython, CUPTI and NVTX keep pointers into the library for good.
+$(BUILD)/libprof.so: $(call objects,preload) $(PROTO_ARCHIVE) preload/exports.map
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -pthread -o $@ $(filter-out %.map,$^) -l:libprotobuf-c.a -ldl \
+		-Wl,-soname,libprof.so,--version-script=preload/exports.map,--exclude-libs,ALL \
+		-Wl,-z,nodelete,-z,text,-z,defs,-z,now
+
+$(BUILD)/profd: $(call objects,collector/server) $(COLLECTOR_ARCHIVE) $(PROTO_ARCHIVE)
+	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(STATIC_LIBRARIES)
+
+$(BUILD)/prof: $(call objects,tools) $(COLLECTOR_ARCHIVE) $(PROTO_ARCHIVE)
+	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(STATIC_LIBRARIES)
+
+install: all
+	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/lib" $(BUILD)/libprof.so
+	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(BUILD)/profd $(BUILD)/prof
+ifeq ($(DESTDIR),)
+	@[ "$$(id -u)" != 0 ] || ldconfig
+	@[ -z "$$(LIBPROF=off LD_PRELOAD=libprof.so env true 2>&1)" ] || \
+		echo "The loader does not search $(PREFIX)/lib: add it to LD_LIBRARY_PATH, or use prof run."
+endif
+
+clean:
+	rm -rf $(BUILD)
+
+include tests/tests.mk
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,134 @@
+/* The vocabulary of events, shared by the rings, the socket and the stored detail. Numbers here are stored on disk:
+ * add to the lists, and never renumber them. */
+#pragma once
+
+#include <stdint.h>
+
+enum {
+    LIMIT_NAME_BYTES = 16 << 10,
+    LIMIT_NAME_TABLE_BYTES = 64 << 20,
+    LIMIT_RANGE_NAMES = 100000,
+    LIMIT_STACK_DEPTH = 4096,
+    LIMIT_THREADS = 4096,
+    LIMIT_MESSAGE_BYTES = 16 << 20,
+    LIMIT_PROCESSES = 4096,
+    LIMIT_RECORD_ARGS = 15,
+    LIMIT_LINE = 0xffff, /* a later line is recorded as 0, unknown */
+    NAME_ID_BITS = 22,
+};
+
+/* An event's `op` is its kind in the low two bits, under a name id or, for a note, a note header. */
+enum event_kind {
+    EVENT_EXIT,     /* the innermost frame ends */
+    EVENT_ENTER,    /* a frame begins: a Python function, a CUDA call or a garbage collection */
+    EVENT_ENTER_AT, /* the same, with the line in the enclosing frame that made the call */
+    EVENT_NOTE,     /* anything else: a type, numbers and perhaps a text */
+};
+
+/* Each note lists its numbers in order, then its text. A reader skips a type that it does not know and takes missing
+ * numbers as 0, so both lists can grow. */
+enum note_type {
+    NOTE_TIME,         /* tick. Only in rings: restarts the time deltas */
+    NOTE_PAD,          /* Only in rings: the rest of the block is unused */
+    NOTE_THREAD,       /* tid; its name, if known. The ring now belongs to this thread */
+    NOTE_THREAD_END,   /* */
+    NOTE_STACK_CUT,    /* depth. Frames above it ended unseen */
+    NOTE_OPEN_FRAME,   /* name, calling line. A frame that began unseen, and is not counted as a call */
+    NOTE_RANGES_LOST,  /* Pushes or pops were dropped, so the open ranges can no longer be paired */
+    NOTE_SAMPLE,       /* line, asleep. Where the innermost frame of a silent thread is */
+    NOTE_RANGE_PUSH,   /* domain, began unseen; text */
+    NOTE_RANGE_POP,    /* domain */
+    NOTE_RANGE_START,  /* domain, id; text. May end on any thread */
+    NOTE_RANGE_END,    /* id */
+    NOTE_MARK,         /* domain; text */
+    NOTE_LAUNCH,       /* correlation, enum launch_flag bits. The innermost frame, a CUDA call, queued GPU work */
+    NOTE_GPU_OP,       /* enum gpu_op_arg */
+    NOTE_GPU_CLOCK,    /* the time, at this event, on the clock of NOTE_GPU_OP. Without any, that is the run's clock */
+    NOTE_GPU_MEMORY,   /* device, bytes now allocated on it */
+    NOTE_NCCL,         /* communicator hash or 0, bytes; operation. Describes the thread's next NCCL kernel */
+    NOTE_COLLECTIVE,   /* group's sequence number + 1 or 0, group size; group. Describes the innermost frame */
+    NOTE_OPTIMIZER,    /* identity of the optimizer that the innermost frame steps */
+    NOTE_EXCEPTION,    /* ; type and message of an exception that left the thread's last frame */
+    NOTE_NATIVE_STACK, /* up to LIMIT_RECORD_ARGS names, outermost first, under the innermost frame. May repeat */
+    NOTE_TYPE_COUNT,
+};
+
+enum launch_flag {
+    LAUNCH_CAPTURED = 1, /* recorded into a graph: nothing runs */
+    LAUNCH_GRAPH = 2,    /* replays a graph: many operations carry its correlation */
+    LAUNCH_FAILED = 4,   /* repeats a launch's correlation, to say that the call failed and nothing runs */
+};
+
+enum gpu_op_arg {
+    GPU_ARG_NAME,
+    GPU_ARG_START, /* 0 for work that had not finished when it was forced out of CUPTI */
+    GPU_ARG_DURATION,
+    GPU_ARG_CORRELATION, /* 0 if unknown */
+    GPU_ARG_DEVICE,
+    GPU_ARG_STREAM,
+    GPU_ARG_BYTES,
+    GPU_ARG_GRAPH,
+    GPU_ARG_COUNT,
+};
+
+/* Pushes and pops pair up within a thread and a domain. */
+enum range_domain {
+    DOMAIN_NVTX_DEFAULT,
+    DOMAIN_LABEL,      /* torch's record_function */
+    DOMAIN_ACTION,     /* Lightning's named actions */
+    DOMAIN_OPERATOR,   /* torch's operators, in imported traces */
+    DOMAIN_NVTX_NAMED, /* and upwards: one for each named NVTX domain */
+};
+
+/* The counters of what was not recorded. */
+enum loss_kind {
+    LOSS_RING_FULL,
+    LOSS_TOO_DEEP,
+    LOSS_TOO_MANY_THREADS,
+    LOSS_NAME_TABLE_FULL,
+    LOSS_NAME_CUT, /* the record itself was kept */
+    LOSS_GPU_DROPPED,
+    LOSS_GPU_BAD_TIME,
+    LOSS_GPU_UNREADABLE,
+    LOSS_GPU_UNDELIVERED, /* launches whose records CUPTI still held when the process died */
+    LOSS_COLLECTOR_GONE,
+    LOSS_MALFORMED,
+    LOSS_RANGE_NAMES, /* the range was kept, under one shared name */
+    LOSS_STORAGE,
+    LOSS_KIND_COUNT,
+};
+
+static inline enum event_kind op_kind(uint32_t op)
+{
+    return (enum event_kind)(op & 3);
+}
+
+static inline uint32_t op_name(uint32_t op)
+{
+    return op >> 2;
+}
+
+static inline uint32_t op_of_enter(uint32_t name, uint32_t line)
+{
+    return name << 2 | (line ? EVENT_ENTER_AT : EVENT_ENTER);
+}
+
+static inline uint32_t op_of_note(enum note_type type, unsigned arg_count, int has_text)
+{
+    return (has_text ? 1U << 12 : 0) | arg_count << 8 | (unsigned)type << 2 | EVENT_NOTE;
+}
+
+static inline enum note_type op_note_type(uint32_t op)
+{
+    return (enum note_type)(op >> 2 & 63);
+}
+
+static inline unsigned op_arg_count(uint32_t op)
+{
+    return op >> 8 & 15;
+}
+
+static inline int op_has_text(uint32_t op)
+{
+    return (int)(op >> 12 & 1);
+}

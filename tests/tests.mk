@@ -1,0 +1,61 @@
+# Set-up, tests, linters and benchmarks. A folder of tests may add to the variables below in a .mk file of its own.
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/libprof
+VENV := $(CACHE)/venv/bin
+JOBS := $(shell nproc)
+
+DEMO_PACKAGES := $(BUILD_PACKAGES) python3 python3-venv python3-dev
+TEST_PACKAGES := $(DEMO_PACKAGES) check pkg-config g++ strace iproute2 $(if $(shell command -v node),,nodejs)
+LONG_TEST_PACKAGES := $(TEST_PACKAGES)
+TEST_ENVIRONMENTS := venv venv-3.12 perfetto $(addprefix python3.,9 10 11 12 13 14)
+LONG_TEST_ENVIRONMENTS :=
+# What the tests need built, besides the product.
+TEST_PROGRAMS :=
+# What clang-tidy needs to find the headers of the tests.
+LINT_FLAGS :=
+
+include $(wildcard tests/*/*.mk)
+
+.PHONY: demo test-setup test-programs test test-long lint format bench
+
+demo:
+	@tests/setup/system-packages $(DEMO_PACKAGES)
+	@tests/setup/environment venv
+	@$(MAKE) -s -j$(JOBS) all
+	OMP_NUM_THREADS=1 $(BUILD)/prof run --dir $(BUILD)/demo-runs -- \
+		$(VENV)/torchrun --nproc-per-node 2 --master-addr 127.0.0.1 --master-port $$((20000 + $$$$ % 10000)) \
+		tests/workloads/fsdp.py --steps 120 --fault slow-loader --fault-step 60
+
+test-programs: all $(TEST_PROGRAMS)
+
+test-setup:
+	@tests/setup/system-packages $(TEST_PACKAGES)
+	@tests/setup/environment $(TEST_ENVIRONMENTS)
+	@$(MAKE) -s -j$(JOBS) test-programs
+
+test: test-setup
+	$(VENV)/python tests/run.py "not long"
+
+test-long: test-setup
+	@tests/setup/system-packages $(LONG_TEST_PACKAGES)
+	@tests/setup/environment $(LONG_TEST_ENVIRONMENTS)
+	$(VENV)/python tests/run.py "long"
+
+bench: test-setup
+	$(VENV)/python tests/bench/bench.py $(ONLY)
+
+C_FILES = $(shell find proto preload collector tools tests -name '*.[ch]' -o -name '*.cpp')
+
+format:
+	clang-format -i $(C_FILES)
+	$(VENV)/ruff format -q .
+
+lint: test-setup
+	@tests/setup/system-packages clang-format clang-tidy
+	clang-format --dry-run --Werror $(C_FILES)
+	$(VENV)/ruff check -q . && $(VENV)/ruff format -q --check .
+	@$(MAKE) -s -j$(JOBS) $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+$(BUILD)/tidy/%.ok: % $(filter %.h,$(C_FILES)) .clang-tidy
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(LANGUAGE) $(LINT_FLAGS) 2>$@.log || { cat $@.log; exit 1; }
+	@touch $@
