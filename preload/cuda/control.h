@@ -1,0 +1,33 @@
+/* Decides when libprof uses CUPTI. One thread of its own makes the CUPTI calls, since any of them may block behind a
+ * stuck driver; the job's threads ask it, and wait only so long. */
+#pragma once
+
+#include <stdbool.h>
+
+enum other_tool {
+    TOOL_TORCH_PROFILER = 1, /* announced from Python */
+    TOOL_UNKNOWN = 2,        /* seen calling CUPTI */
+};
+
+/* From the driver's injection call: starts on the calling thread, so that no launch is missed. */
+void control_start_now(void);
+
+/* Starts on libprof's own thread, as soon as the job has initialised the driver. Does not block. */
+void control_start_late(void);
+
+/* Whether either of those has been called, here or in the process that this one was forked from. */
+bool control_has_begun(void);
+
+/* Frees CUPTI for another tool, and returns when that is done or has taken too long. */
+void control_step_aside(enum other_tool tool);
+
+/* That tool has finished. Tracing resumes once CUPTI is free. */
+void control_step_back(enum other_tool tool);
+
+/* Reports a CUPTI call that does not return. Does not block. */
+void control_check_progress(void);
+
+/* Whether the calling thread is inside one of libprof's own CUPTI calls. */
+bool control_is_calling_cupti(void);
+
+void control_reset_in_child(void);
