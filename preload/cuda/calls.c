@@ -116,7 +116,7 @@ const struct call cuda_calls[] = {
     {"cuStreamEndCapture", DRIVER, 497, 498, ROLE_END_CAPTURE, 0, NONE},
     {"cuEventRecord", DRIVER, 119, 441, ROLE_RECORD_EVENT, 8, NONE},
     {"cuEventRecordWithFlags", DRIVER, 587, 588, ROLE_RECORD_EVENT, 8, NONE},
-    {"cuStreamWaitEvent", DRIVER, 295, 434, ROLE_WAIT_EVENT, 0, NONE},
+    {"cuStreamWaitEvent", DRIVER, 295, 436, ROLE_WAIT_EVENT, 0, NONE},
 };
 
 const size_t cuda_call_count = sizeof cuda_calls / sizeof *cuda_calls;

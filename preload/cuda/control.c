@@ -87,7 +87,7 @@ static void report_refusal(void)
         cuda_status_alarm("another tool has subscribed to CUPTI (such as Nsight or cuda-gdb): run without it");
     else if (last_other_tool == TOOL_TORCH_PROFILER && ++refusals == RELEASE_PERIODS)
         cuda_status_problem("libprof stepped aside for torch.profiler, which kept CUPTI after it had finished: set "
-                            "TEARDOWN_CUPTI=1 to make it let go");
+                            "TEARDOWN_CUPTI=1 and DISABLE_CUPTI_LAZY_REINIT=1 to make it let go");
 }
 
 static void finish_at_exit(void)
@@ -104,7 +104,7 @@ static void finish_at_exit(void)
 
 static void start(void)
 {
-    bool is_first = !has_called_cupti;
+    bool is_first = !has_called_cupti, was_aside = phase == PHASE_ASIDE;
     has_called_cupti = true;
     other_tool_gave_up_waiting = false;
     begin_calls();
@@ -119,8 +119,10 @@ static void start(void)
 
     if (result == START_TAKEN)
         report_refusal();
-    else if (result == START_DONE && last_other_tool)
+    else if (result == START_DONE && was_aside)
         report_gap();
+    if (result == START_DONE)
+        last_other_tool = 0;
 }
 
 static void start_unless_wanted_by_another(void)
@@ -260,10 +262,13 @@ void control_step_aside(enum other_tool tool)
     if (is_child_of_cupti_user)
         return;
     pthread_mutex_lock(&lock);
-    /* torch.profiler's own CUPTI calls say nothing new. */
+    /* torch.profiler's own CUPTI calls say nothing new, even those with which it clears up afterwards. */
     if (!(other_tools & TOOL_TORCH_PROFILER))
-        last_other_tool = other_tools = tool;
-    refusals = 0;
+        other_tools = tool;
+    if (tool == TOOL_TORCH_PROFILER || !last_other_tool) {
+        last_other_tool = tool;
+        refusals = 0;
+    }
     if (!other_tool_gave_up_waiting && !wait_until_cupti_is_left())
         other_tool_gave_up_waiting = true;
     pthread_mutex_unlock(&lock);
@@ -273,8 +278,6 @@ void control_step_back(enum other_tool tool)
 {
     pthread_mutex_lock(&lock);
     other_tools &= ~(unsigned)tool;
-    if (!other_tools && phase <= PHASE_AWAITING_DRIVER && !is_busy && tool == TOOL_UNKNOWN)
-        last_other_tool = 0;
     pthread_mutex_unlock(&lock);
 }
 

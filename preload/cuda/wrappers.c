@@ -72,7 +72,8 @@ LIBPROF_EXPORT int cuptiSubscribe(void **subscriber, cupti_callback callback, vo
     if (!real)
         return RESULT_NOT_INITIALIZED;
     make_way(__builtin_return_address(0));
-    return real(subscriber, callback, user_data);
+    int result = real(subscriber, callback, user_data);
+    return result == RESULT_OK ? result : after_release(result, __builtin_return_address(0));
 }
 
 LIBPROF_EXPORT int cuptiSubscribe_v2(void **subscriber, cupti_callback callback, void *user_data, void *parameters)
@@ -81,7 +82,8 @@ LIBPROF_EXPORT int cuptiSubscribe_v2(void **subscriber, cupti_callback callback,
     if (!real)
         return RESULT_NOT_INITIALIZED;
     make_way(__builtin_return_address(0));
-    return real(subscriber, callback, user_data, parameters);
+    int result = real(subscriber, callback, user_data, parameters);
+    return result == RESULT_OK ? result : after_release(result, __builtin_return_address(0));
 }
 
 LIBPROF_EXPORT int cuptiActivityRegisterCallbacks(cupti_buffer_request request, cupti_buffer_completion completion)
