@@ -87,7 +87,7 @@ static void report_refusal(void)
         cuda_status_alarm("another tool has subscribed to CUPTI (such as Nsight or cuda-gdb): run without it");
     else if (last_other_tool == TOOL_TORCH_PROFILER && ++refusals == RELEASE_PERIODS)
         cuda_status_problem("libprof stepped aside for torch.profiler, which kept CUPTI after it had finished: set "
-                            "TEARDOWN_CUPTI=1 and DISABLE_CUPTI_LAZY_REINIT=1 to make it let go");
+                            "TEARDOWN_CUPTI=1 to make it let go");
 }
 
 static void finish_at_exit(void)

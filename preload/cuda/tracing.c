@@ -11,13 +11,15 @@
 #include "preload/recorder.h"
 
 /* Forced-out work never gets its times, so a flush is forced only after this long without a record: soon if the job has
- * stopped launching too, and late if it may merely be keeping the GPU busy. */
+ * stopped launching too, and late if it may merely be keeping the GPU busy. Each time that the job then goes on, as one
+ * with very long steps does, both times double. */
 #define STALL_NS (4 * NS_PER_S)
 #define BUSY_STALL_NS (20 * NS_PER_S)
 
 enum {
     DRAIN_ATTEMPTS = 20,
-    DRAIN_PAUSE_NS = 10000000
+    DRAIN_PAUSE_NS = 10000000,
+    MAX_DOUBLINGS = 4
 };
 
 /* The first is the one that tracing cannot do without. */
@@ -31,6 +33,7 @@ static struct {
     uint64_t launches, launch_ns; /* the count at the last flush, and when it last changed */
     uint64_t waiting_since_ns;    /* since when CUPTI has had something to deliver */
     bool is_forced;               /* nothing has been launched since a forced flush */
+    unsigned doublings;
     uint64_t finished_when_forced;
     uint64_t unfinished_reported;
     uint64_t launches_counted_lost;
@@ -172,7 +175,7 @@ static bool has_stalled(void)
         watch.waiting_since_ns = now;
         return false;
     }
-    uint64_t silence = now - larger(watch.waiting_since_ns, last_delivery_ns);
+    uint64_t silence = (now - larger(watch.waiting_since_ns, last_delivery_ns)) >> watch.doublings;
     return (!watch.is_forced || buffers_are_out()) &&
            (silence >= BUSY_STALL_NS || (silence >= STALL_NS && now - watch.launch_ns >= STALL_NS));
 }
@@ -184,6 +187,7 @@ static void report_forced_gap(void)
     if (unfinished == watch.unfinished_reported || activity_progress.finished == watch.finished_when_forced)
         return;
     watch.unfinished_reported = unfinished;
+    watch.doublings += watch.doublings < MAX_DOUBLINGS;
     cuda_status_problem("%" PRIu64 " GPU operations have no times: they were still running when a stall of some "
                         "seconds made libprof collect them",
                         unfinished);
