@@ -56,6 +56,10 @@ class _Launch(ctypes.Structure):
     ]
 
 
+class _KinetoKernel(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("duration", c_uint64)]
+
+
 def launch_functions(version):
     """The names that `Cuda.launch` takes as `api`."""
     names = [name for name in _FORMS if version == "13" or name != "__cudaLaunchKernel"]
@@ -233,6 +237,11 @@ class Cuda:
         """Returns how many kernels the Kineto-like client got."""
         self.synchronize()
         return self._load("libkineto.so").kineto_stop(c_bool(teardown))
+
+    def kineto_kernels(self):
+        """The name and nanoseconds of each kernel in the Kineto-like client's last profile."""
+        kernels = (_KinetoKernel * 65536).in_dll(self._load("libkineto.so"), "kineto_kernels")
+        return [(kernel.name.decode(), kernel.duration) for kernel in kernels if kernel.name]
 
 
 class Communicator:

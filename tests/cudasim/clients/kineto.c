@@ -2,6 +2,7 @@
 #include "tests/cudasim/sim.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <x86intrin.h>
 
 #define BUFFER_BYTES (1 << 20)
@@ -12,6 +13,13 @@ static const CUpti_ActivityKind kinds[] = {CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACT
 static CUpti_SubscriberHandle subscriber;
 static bool is_tracing;
 static atomic_int kernels;
+static double ticks_per_ns;
+
+// The first kernels of the profile. cudasim.py mirrors this.
+struct kineto_kernel {
+    const char *name;
+    uint64_t duration;
+} kineto_kernels[1 << 16];
 
 // Never reused, and told apart by address from the buffers of whoever had CUPTI before.
 static uint8_t *own_buffers[4096];
@@ -26,6 +34,14 @@ static void request(uint8_t **buffer, size_t *size, size_t *most_records)
     *most_records = 0;
 }
 
+static void keep(const CUpti_ActivityKernel9 *kernel)
+{
+    size_t index = kernels++;
+    if (index < sizeof kineto_kernels / sizeof *kineto_kernels)
+        kineto_kernels[index] =
+            (struct kineto_kernel){kernel->name, (double)(kernel->end - kernel->start) / ticks_per_ns};
+}
+
 static void complete(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid)
 {
     (void)context, (void)stream, (void)size;
@@ -33,9 +49,11 @@ static void complete(CUcontext context, uint32_t stream, uint8_t *buffer, size_t
         if (own_buffers[i] != buffer)
             continue;
         for (CUpti_Activity *record = NULL; cuptiActivityGetNextRecord(buffer, valid, &record) == CUPTI_SUCCESS;)
-            kernels += record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+            if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
+                keep((const CUpti_ActivityKernel9 *)record);
         free(buffer);
         own_buffers[i] = NULL;
+        return;
     }
 }
 
@@ -54,8 +72,11 @@ int kineto_start(bool subscribes)
 {
     CUptiResult result = subscribes && !subscriber ? cuptiSubscribe(&subscriber, ignore, NULL) : CUPTI_SUCCESS;
     kernels = 0;
+    memset(kineto_kernels, 0, sizeof kineto_kernels);
+    uint64_t time = sim_now(), ticks = read_ticks();
     if (result == CUPTI_SUCCESS)
         result = cuptiActivityRegisterTimestampCallback(read_ticks);
+    ticks_per_ns = (double)(read_ticks() - ticks) / (double)(sim_now() - time); // that call takes milliseconds
     if (result == CUPTI_SUCCESS)
         result = cuptiActivityRegisterCallbacks(request, complete);
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds && result == CUPTI_SUCCESS; i++)

@@ -13,7 +13,7 @@
     {                                                                                                                  \
         return symbol_is_missing(#name) ? NULL : simulated_##name;                                                     \
     }                                                                                                                  \
-    __typeof__(name) name __attribute__((ifunc("resolve_" #name)));                                                    \
+    __typeof__(name)(name) __attribute__((ifunc("resolve_" #name)));                                                   \
     static CUptiResult simulated_##name parameters
 #define CHECK_CALL() sim_check_cupti_call(__func__ + sizeof "simulated")
 // For the functions that need CUPTI to have started on top of the driver.

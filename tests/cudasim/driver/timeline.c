@@ -258,6 +258,7 @@ void device_wait(void)
 
 void sim_run_script(const struct sim_description *script, size_t length, uint32_t correlation)
 {
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyser cannot follow a reference count
     for (size_t i = 0; i < length; i++) {
         struct sim_work *work = sim_work_new(&script[i]);
         work->is.correlation = correlation;
