@@ -123,8 +123,8 @@ struct memset_record {
 
 struct memory_record {
     uint32_t kind, operation, memory_kind, correlation;
-    uint64_t address, bytes;
-    uint8_t unread_32[20];
+    uint64_t address, bytes, time;
+    uint8_t unread_40[12];
     uint32_t device;
 };
 

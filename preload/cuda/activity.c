@@ -1,5 +1,7 @@
 #include "preload/cuda/activity.h"
 
+#include <stdlib.h>
+
 #include "preload/cuda/callbacks.h"
 #include "preload/cuda/clock.h"
 #include "preload/cuda/library.h"
@@ -8,7 +10,7 @@
 #include "preload/recorder.h"
 
 enum {
-    RECORDS_PER_LOCK = 256,
+    RECORDS_PER_LOCK = 1024,
     MAX_DEVICES = 256,
     TYPICAL_RECORD_BYTES = 208,
     CLOCK_NOTE_ATTEMPTS = 4,
@@ -99,8 +101,22 @@ static void write_memory(struct writer *writer, const struct memory_record *reco
         *total += record->bytes;
     else if (record->operation == MEMORY_RELEASED)
         *total -= record->bytes;
-    writer_note(writer, NOTE_GPU_MEMORY, (const uint64_t[]){record->device, (int64_t)*total > 0 ? *total : 0}, 2, NULL,
-                0);
+    const uint64_t args[] = {record->device, (int64_t)*total > 0 ? *total : 0, gpu_clock_convert(record->time)};
+    writer_note(writer, NOTE_GPU_MEMORY, args, 3, NULL, 0);
+}
+
+static int compare_times(const void *left, const void *right)
+{
+    const struct memory_record *const *a = left, *const *b = right;
+    return ((*a)->time > (*b)->time) - ((*a)->time < (*b)->time);
+}
+
+/* Records come in no order, and a running total needs one. */
+static void write_memory_changes(struct writer *writer, const struct memory_record **records, size_t count)
+{
+    qsort(records, count, sizeof *records, compare_times);
+    for (size_t i = 0; i < count; i++)
+        write_memory(writer, records[i]);
 }
 
 /* The note pairs its number with its own time, so a pause between the two would shift every record after it. */
@@ -133,14 +149,17 @@ static void watch_bad_share(const struct tally *tally)
 static void write_records(struct writer *writer, const uint32_t **records, size_t count)
 {
     struct tally tally = {0};
+    const struct memory_record *memory_records[RECORDS_PER_LOCK];
+    size_t memory_count = 0;
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < count; i++) {
         struct gpu_op op;
         if (read_op(records[i], &op))
             write_op(writer, &op, &tally);
         else if (*records[i] == ACTIVITY_MEMORY)
-            write_memory(writer, (const void *)records[i]);
+            memory_records[memory_count++] = (const void *)records[i];
     }
+    write_memory_changes(writer, memory_records, memory_count);
     watch_bad_share(&tally);
     pthread_mutex_unlock(&lock);
 

@@ -13,6 +13,10 @@
 
 #define CUPTI_FIX "install CUPTI for CUDA 12.1 to 13.x, or set LIBPROF_CUPTI to its path"
 
+enum {
+    FIRST_DRIVER_FOR_CUDA_13 = 580
+};
+
 struct cupti_functions cupti;
 
 struct search {
@@ -167,13 +171,49 @@ static const char *resolve_functions(void *handle, struct cupti_functions *funct
     return NULL;
 }
 
+/* The driver's file is named for its release, as in libcuda.so.550.54.15. Returns 0 where it is not, as under WSL. */
+static long driver_release(void)
+{
+    struct search driver = {.pattern = "libcuda", .matches = is_library};
+    char file[PATH_MAX];
+    long release = dl_iterate_phdr(visit_object, &driver) && realpath(driver.path, file) ? major_version(file) : 0;
+    return release > 1 ? release : 0;
+}
+
+/* Every driver that CUPTI can work with has this way in. */
+static bool driver_has_tool_interface(void)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    bool has_it = driver && dlsym(driver, "cuGetExportTable");
+    if (driver)
+        dlclose(driver);
+    return has_it;
+}
+
+/* From 13.2, a CUPTI that cannot reach into the driver overflows the stack in any call, even the one for its version.
+ * So both are judged by their files and symbols alone. */
+static bool driver_suits(void *handle, const char *path)
+{
+    long release = major_version(path) >= 13 ? driver_release() : 0;
+    if (release && release < FIRST_DRIVER_FOR_CUDA_13) {
+        cuda_status_alarm("NVIDIA driver %ld is older than %s needs: update it to %d or later", release, basename(path),
+                          FIRST_DRIVER_FOR_CUDA_13);
+        return false;
+    }
+    if (dlsym(handle, "cuptiActivityGetStructSize") && !driver_has_tool_interface()) {
+        cuda_status_alarm("libcuda.so.1 is not a driver that CUPTI can use: run prof doctor");
+        return false;
+    }
+    return true;
+}
+
 bool cupti_open(void)
 {
     if (cupti.subscribe)
         return true;
     void *handle = find_library();
     struct link_map *object = NULL;
-    if (!handle || dlinfo(handle, RTLD_DI_LINKMAP, &object) != 0)
+    if (!handle || dlinfo(handle, RTLD_DI_LINKMAP, &object) != 0 || !driver_suits(handle, object->l_name))
         return false;
 
     struct cupti_functions functions = {0};
