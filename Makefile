@@ -5,7 +5,7 @@ BUILD ?= build
 CFLAGS ?= -O2 -g
 
 BUILD_PACKAGES := gcc libc6-dev protobuf-c-compiler libprotobuf-c-dev libzstd-dev libyajl-dev uthash-dev \
-	libiberty-dev libunistring-dev libelf-dev zlib1g-dev libunwind-dev
+	libiberty-dev libunistring-dev libxxhash-dev libelf-dev zlib1g-dev libunwind-dev
 
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DLIBPROF_VERSION='"$(VERSION)"' -I. -isystem $(BUILD)/generated
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes

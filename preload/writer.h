@@ -31,14 +31,15 @@ struct writer {
     bool uses_tsc;
     bool in_hook; /* a hook has called into the job, and what that runs is not recorded */
 
-    bool owns_block;
+    uint64_t *block_end;
+    bool introduced;      /* the collector has been told which thread this is */
     bool out_of_step;     /* records were dropped, and the collector has yet to be told the stack */
     bool ranges_lost;     /* some of them were pushes or pops */
     uint32_t known_depth; /* while out of step: how many frames the collector still has right */
     uint32_t connection;  /* the connection that the thread last introduced itself on */
 
     /* Read by the sender. */
-    _Atomic pid_t tid;            /* 0 while no thread has this writer */
+    _Atomic pid_t tid; /* 0 while no thread has this writer */
     void *_Atomic python_state;   /* the thread's PyThreadState */
     _Atomic bool refers_to_others; /* see writer_send_last() */
 

@@ -48,7 +48,7 @@ enum note_type {
     NOTE_NCCL,         /* communicator hash or 0, bytes; operation. Describes the thread's next NCCL kernel */
     NOTE_COLLECTIVE,   /* group's sequence number + 1 or 0, group size; group. Describes the innermost frame */
     NOTE_OPTIMIZER,    /* identity of the optimizer that the innermost frame steps */
-    NOTE_EXCEPTION,    /* ; type and message of an exception that left the thread's last frame */
+    NOTE_EXCEPTION,    /* name and line that raised it; type and message. It left the outermost user frame */
     NOTE_NATIVE_STACK, /* up to LIMIT_RECORD_ARGS names, outermost first, under the innermost frame. May repeat */
     NOTE_TYPE_COUNT,
 };

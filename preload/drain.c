@@ -1,0 +1,145 @@
+#include "preload/drain.h"
+
+#include <errno.h>
+
+#include "preload/link.h"
+#include "preload/memory.h"
+#include "preload/threads.h"
+#include "proto/fields.h"
+#include "proto/framing.h"
+
+enum { NAME_BYTES_PER_MESSAGE = 256 << 10 };
+
+_Atomic uint64_t drain_progress;
+
+static struct batch_builder builder;
+static uint32_t name_bytes_sent;
+
+/* The batch in the outbox. Its words stay in the ring until it has gone whole, so that the collector can still rescue
+ * them if we die half way. */
+static struct {
+    bool exists;
+    uint32_t ring, records;
+    struct ring_cursor end;
+} unsent;
+
+struct ring_cursor drain_cursor(uint32_t ring)
+{
+    return (struct ring_cursor){shared.rings[ring].tail, shared.rings[ring].tail_tick};
+}
+
+static void release_sent_words(void)
+{
+    struct ring *ring = &shared.rings[unsent.ring];
+    for (uint64_t page = ring->tail / BLOCK_WORDS; page < unsent.end.word / BLOCK_WORDS; page++)
+        block_give_back(ring->blocks[page % RING_SLOTS]);
+    ring->tail_tick = unsent.end.tick;
+    ring->tail = unsent.end.word;
+    link_count_records(unsent.records);
+    drain_progress++;
+    unsent.exists = false;
+}
+
+static int flush(int timeout_ms)
+{
+    int error = link_flush(timeout_ms);
+    if (!error && unsent.exists)
+        release_sent_words();
+    return error;
+}
+
+static int send_names(int timeout_ms)
+{
+    uint32_t end = atomic_load_explicit(&shared.header->name_bytes, memory_order_acquire);
+    int error = 0;
+    while (!error && name_bytes_sent < end) {
+        uint32_t length = end - name_bytes_sent < NAME_BYTES_PER_MESSAGE ? end - name_bytes_sent : NAME_BYTES_PER_MESSAGE;
+        Pb__Names names = PB__NAMES__INIT;
+        PB_SET(&names, offset, name_bytes_sent);
+        PB_SET(&names, table, pb_bytes(shared.names + name_bytes_sent, length));
+        Pb__ToCollector message = PB__TO_COLLECTOR__INIT;
+        message.body_case = PB__TO_COLLECTOR__BODY_NAMES;
+        message.names = &names;
+        link_queue(&message);
+        name_bytes_sent += length;
+        error = flush(timeout_ms);
+    }
+    return error;
+}
+
+static bool queue_batch(void)
+{
+    Pb__ToCollector message = PB__TO_COLLECTOR__INIT;
+    message.body_case = PB__TO_COLLECTOR__BODY_BATCH;
+    message.batch = &builder.batch;
+    return link_queue(&message);
+}
+
+static int send_ring(uint32_t ring, uint64_t head, int timeout_ms)
+{
+    int batches = 0;
+    for (struct ring_cursor cursor = drain_cursor(ring); cursor.word < head; batches++) {
+        /* Only a stray write by the job can spoil our own ring. */
+        if (batch_from_ring(&builder, &shared, ring, &cursor, head) != 0)
+            return -EBADMSG;
+        queue_batch();
+        unsent.exists = true;
+        unsent.ring = ring;
+        unsent.records = builder.batch.count;
+        unsent.end = cursor;
+        int error = flush(timeout_ms);
+        if (error)
+            return error;
+    }
+    return batches;
+}
+
+int drain_rings(int timeout_ms)
+{
+    static uint64_t heads[LIMIT_THREADS];
+    static bool goes_last[LIMIT_THREADS];
+
+    /* Whatever a record refers to was written before it. So the heads are read in the reverse of the order of sending:
+     * rings that refer to others, then the other rings, then the names. */
+    uint32_t early_count = shared.header->ring_count;
+    for (uint32_t ring = 0; ring < early_count; ring++)
+        heads[ring] = shared.rings[ring].head;
+    uint32_t count = shared.header->ring_count;
+    for (uint32_t ring = 0; ring < count; ring++) {
+        uint64_t head = shared.rings[ring].head;
+        goes_last[ring] = threads_writer(ring)->refers_to_others;
+        heads[ring] = !goes_last[ring] ? head : ring < early_count ? heads[ring] : 0;
+    }
+
+    int result = flush(timeout_ms);
+    if (result == 0)
+        result = send_names(timeout_ms);
+    for (int last = 0; last <= 1; last++) {
+        for (uint32_t ring = 0; ring < count && result >= 0; ring++) {
+            int batches = goes_last[ring] == last ? send_ring(ring, heads[ring], timeout_ms) : 0;
+            result = batches < 0 ? batches : result + batches;
+        }
+    }
+    return result;
+}
+
+void drain_queue_observation(uint32_t ring, uint64_t tick, enum note_type type, const uint64_t *args, unsigned count)
+{
+    batch_begin(&builder, ring);
+    PB_SET(&builder.batch, start_tick, tick);
+    batch_add_note(&builder, 0, type, args, count, NULL, 0);
+    queue_batch();
+}
+
+void drain_restart(void)
+{
+    name_bytes_sent = 0;
+    unsent.exists = false;
+    threads_restate();
+}
+
+void drain_forget(void)
+{
+    name_bytes_sent = 0;
+    unsent.exists = false;
+}

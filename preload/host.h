@@ -1,0 +1,20 @@
+/* Being a guest in the job's process: descriptors, threads and the log. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* The job may close any descriptor, and then get its number for a file of its own. So we know ours by their inodes. */
+struct own_fd {
+    int number; /* -1: none */
+    dev_t device;
+    ino_t inode;
+};
+
+/* Takes over `fd`, and moves it clear of the low numbers that programs count on. */
+struct own_fd own_fd_adopt(int fd);
+
+/* The number, or -1 if it is no longer ours. */
+int own_fd_get(const struct own_fd *fd);
+
+void own_fd_close(struct own_fd *fd);

@@ -1,0 +1,123 @@
+#include "preload/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "preload/host.h"
+#include "preload/recorder.h"
+
+enum { MAX_BLOCKS = LIMIT_THREADS + BACKLOG_BLOCKS };
+
+struct shared_memory shared;
+
+static struct own_fd descriptor = {.number = -1};
+
+/* A stack, so that the block taken next is the one used last: the pool becomes resident only as deep as the backlog
+ * has ever been. Its top holds a block's index plus one, under a count of changes that defeats ABA. */
+static _Atomic uint64_t free_top;
+static _Atomic uint16_t free_next[MAX_BLOCKS];
+static _Atomic uint32_t blocks_ever_used;
+
+static rlim_t limit_on(int resource)
+{
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
+/* Only what is used becomes resident, but `ulimit -v` and `ulimit -f` count all of it. */
+static struct shared_memory choose_bounds(void)
+{
+    struct shared_memory full = {
+        .max_rings = LIMIT_THREADS, .max_blocks = MAX_BLOCKS, .name_capacity = LIMIT_NAME_TABLE_BYTES};
+    struct shared_memory small = {.max_rings = 256, .max_blocks = 256 + BACKLOG_BLOCKS, .name_capacity = 8 << 20};
+    size_t size = shared_memory_size(&full);
+    return limit_on(RLIMIT_AS) / 64 < size || limit_on(RLIMIT_FSIZE) < size ? small : full;
+}
+
+/* Sealed, because a file that shrinks gives its reader SIGBUS. Sizing one past `ulimit -f` raises SIGXFSZ. */
+static int create_sealed_file(size_t size)
+{
+    int fd = limit_on(RLIMIT_FSIZE) < size ? -1 : memfd_create("libprof", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd >= 0 &&
+        (ftruncate(fd, (off_t)size) != 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)) {
+        close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+bool memory_create(void)
+{
+    struct shared_memory memory = choose_bounds();
+    size_t size = shared_memory_size(&memory);
+    int fd = create_sealed_file(size);
+    int flags = MAP_NORESERVE | (fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS);
+    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, 0);
+    if (base == MAP_FAILED) {
+        log_line("not recording: cannot map %zu MiB: %s", size >> 20, strerror(errno));
+        if (fd >= 0)
+            close(fd);
+        return false;
+    }
+    madvise(base, size, MADV_DONTDUMP);
+    if (fd >= 0)
+        descriptor = own_fd_adopt(fd);
+    shared_memory_place(&memory, base);
+    memory.header->max_rings = memory.max_rings;
+    memory.header->max_blocks = memory.max_blocks;
+    memory.header->name_capacity = memory.name_capacity;
+    shared = memory;
+    return true;
+}
+
+void memory_forget(void)
+{
+    if (shared.header)
+        munmap(shared.header, shared_memory_size(&shared));
+    own_fd_close(&descriptor);
+    shared = (struct shared_memory){0};
+    free_top = 0;
+    blocks_ever_used = 0;
+}
+
+int memory_descriptor(void)
+{
+    return own_fd_get(&descriptor);
+}
+
+void recorder_count_loss(enum loss_kind kind, uint64_t count)
+{
+    if (shared.header)
+        atomic_fetch_add_explicit(&shared.header->losses[kind], count, memory_order_relaxed);
+}
+
+static uint64_t next_top(uint64_t top, uint16_t entry)
+{
+    return ((top >> 16) + 1) << 16 | entry;
+}
+
+int block_take(void)
+{
+    for (uint64_t top = free_top; (uint16_t)top;) {
+        int block = (uint16_t)top - 1;
+        if (atomic_compare_exchange_weak(&free_top, &top, next_top(top, free_next[block])))
+            return block;
+    }
+    uint32_t budget = shared.header->ring_count + BACKLOG_BLOCKS;
+    for (uint32_t used = blocks_ever_used; used < budget && used < shared.max_blocks;)
+        if (atomic_compare_exchange_weak(&blocks_ever_used, &used, used + 1))
+            return (int)used;
+    return -1;
+}
+
+void block_give_back(uint16_t block)
+{
+    uint64_t top = free_top;
+    do
+        free_next[block] = (uint16_t)top;
+    while (!atomic_compare_exchange_weak(&free_top, &top, next_top(top, block + 1)));
+}

@@ -1,0 +1,22 @@
+/* This process's shared memory, and the pool of blocks in it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "proto/ring.h"
+
+extern struct shared_memory shared;
+
+/* Says why, if it fails. */
+bool memory_create(void);
+
+/* In a fork child. */
+void memory_forget(void);
+
+/* The descriptor for the collector, or -1: then the tail cannot be rescued if the process is killed. */
+int memory_descriptor(void);
+
+/* Returns a block's index, or -1 when the backlog has used up its budget. Lock-free. */
+int block_take(void);
+
+void block_give_back(uint16_t block);

@@ -1,0 +1,85 @@
+/* The exception that ends a job. It is taken as it leaves the outermost user frame, and not only the outermost frame
+ * of all, because launchers such as mp.spawn catch it further out and exit with a bare code. */
+#include <stdio.h>
+
+#include "preload/python/frames.h"
+#include "preload/python/hooks.h"
+
+enum { DESCRIPTION_BYTES = 600 };
+
+bool exception_is_escaping(struct writer *writer)
+{
+    const struct open_frame *top = frames_top(writer);
+    if (writer->depth == 1)
+        return true;
+    if (!top || !(top->flags & FRAME_IS_USER_CODE))
+        return false;
+    for (uint32_t depth = 0; depth + 1 < writer->depth; depth++)
+        if (writer->frames[depth].flags & FRAME_IS_USER_CODE)
+            return false;
+    return true;
+}
+
+/* The name and line of the innermost user frame in a traceback, or else of its innermost frame. */
+static void find_origin(struct writer *writer, py_object *traceback, uint64_t origin[2])
+{
+    bool found_user_code = false;
+    py.Py_IncRef(traceback);
+    for (int depth = 0; traceback && traceback != py.none && depth < LIMIT_STACK_DEPTH; depth++) {
+        py_object *frame = python_attribute(traceback, "tb_frame"), *code = python_attribute(frame, "f_code");
+        if (code && object_type(code) == py.code_type) {
+            struct open_frame known = code_frame(writer, code);
+            long long line = python_take_integer(python_attribute(traceback, "tb_lineno"));
+            if ((known.flags & FRAME_IS_USER_CODE) || !found_user_code) {
+                found_user_code = known.flags & FRAME_IS_USER_CODE;
+                origin[0] = known.name;
+                origin[1] = line > 0 ? (uint64_t)line : 0;
+            }
+        }
+        py_object *next = python_attribute(traceback, "tb_next");
+        py.Py_DecRef(code);
+        py.Py_DecRef(frame);
+        py.Py_DecRef(traceback);
+        traceback = next;
+    }
+    py.Py_DecRef(traceback);
+}
+
+/* The first argument that is text. str() could run the job's own code. */
+static py_object *message_among(py_object *arguments)
+{
+    if (!arguments || !object_has_type_flag(arguments, TYPE_IS_TUPLE))
+        return arguments;
+    for (ssize_t i = 0; i < py.PyTuple_Size(arguments); i++)
+        if (object_has_type_flag(py.PyTuple_GetItem(arguments, i), TYPE_IS_UNICODE))
+            return py.PyTuple_GetItem(arguments, i);
+    return NULL;
+}
+
+void exception_record(struct writer *writer, py_object *type, py_object *value, py_object *traceback)
+{
+    bool is_instance = value && object_has_type_flag(value, TYPE_IS_EXCEPTION);
+    const char *type_name = is_instance ? object_type_name(value) : type ? pointer_at(type, TYPE_NAME) : NULL;
+    static const char *const ordinary[] = {"SystemExit", "StopIteration", "StopAsyncIteration", "GeneratorExit"};
+    for (size_t i = 0; type_name && i < sizeof ordinary / sizeof *ordinary; i++)
+        if (strcmp(type_name, ordinary[i]) == 0)
+            return;
+    if (!type_name)
+        return;
+
+    writer->in_hook = true;
+    py_object *arguments = is_instance ? python_attribute(value, "args") : NULL;
+    py_object *own_traceback = is_instance && !traceback ? python_attribute(value, "__traceback__") : NULL;
+    uint64_t origin[2] = {0};
+    find_origin(writer, traceback ? traceback : own_traceback, origin);
+
+    struct python_text message = python_text_of(message_among(is_instance ? arguments : value));
+    char description[DESCRIPTION_BYTES];
+    snprintf(description, sizeof description, "%s%s%s", type_name, message.length ? ": " : "", message.bytes);
+    writer_note(writer, NOTE_EXCEPTION, origin, 2, description, strlen(description));
+
+    python_text_release(message);
+    py.Py_DecRef(own_traceback);
+    py.Py_DecRef(arguments);
+    writer->in_hook = false;
+}

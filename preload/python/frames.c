@@ -1,0 +1,68 @@
+#include "preload/python/frames.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+uint16_t frames_find_line(uint64_t *cache_slot, uint64_t key, const py_frame *frame)
+{
+    const py_object *code = frame_code(frame), *table = pointer_at(code, layout.code_lines);
+    uint32_t line =
+        line_table_lookup(bytes_data(table), object_size(table), int_at(code, layout.code_first_line), frame_offset(frame));
+    line = line <= LIMIT_LINE ? line : 0;
+    /* Name 0 stands for all the code that the table had no room for. */
+    if (key >> 24)
+        *cache_slot = key << 16 | line;
+    return (uint16_t)line;
+}
+
+static void repair_from(struct writer *writer, py_frame *const *frames, uint32_t count)
+{
+    uint32_t kept = 0, matched = 0;
+    for (uint32_t depth = 0; depth < writer->depth && depth < LIMIT_STACK_DEPTH; depth++) {
+        const void *identity = writer->frames[depth].identity;
+        if (identity && (matched == count || identity != frame_code(frames[matched])))
+            break;
+        /* A garbage collection is no Python frame. It is still going on if a frame above it is. */
+        if (identity) {
+            matched++;
+            kept = depth + 1;
+        }
+    }
+    writer_cut_stack(writer, kept);
+    for (; matched < count; matched++) {
+        struct open_frame frame = code_frame(writer, frame_code(frames[matched]));
+        const struct open_frame *caller = frames_top(writer);
+        if (matched && caller && (caller->flags & FRAME_KEEPS_LINES))
+            frame.line = frames_line(writer, frames[matched - 1], caller->name);
+        writer_open_frame(writer, frame);
+    }
+}
+
+void frames_repair(struct writer *writer, py_frame *innermost)
+{
+    int saved_errno = errno;
+    writer->python_state = py.PyThreadState_Get();
+    uint32_t count = 0;
+    for (py_frame *frame = innermost; frame; frame = frame_visible(frame_previous(frame)))
+        count++;
+    py_frame **frames = calloc(count + 1, sizeof *frames);
+    if (frames) {
+        uint32_t depth = count;
+        for (py_frame *frame = innermost; frame && depth; frame = frame_visible(frame_previous(frame)))
+            frames[--depth] = frame;
+        repair_from(writer, frames, count);
+    }
+    free(frames);
+    errno = saved_errno;
+}
+
+uint32_t python_calling_line(struct writer *writer)
+{
+    /* Only this thread changes its own frames, so they can be read without the GIL, until Python frees them at exit. */
+    const struct open_frame *top = frames_top(writer);
+    if (!top || !(top->flags & FRAME_KEEPS_LINES) || py.is_finalizing())
+        return 0;
+    const py_thread *thread = py.PyGILState_GetThisThreadState();
+    const py_frame *frame = thread ? frame_visible(thread_frame(thread)) : NULL;
+    return frame && frame_code(frame) == top->identity ? frames_line(writer, frame, top->name) : 0;
+}

@@ -1,0 +1,59 @@
+/* Entering and leaving Python frames, whichever hook reports them. The writer's stack mirrors Python's; where the two
+ * are found to differ (a fork child, a greenlet switch, frames that ran unseen), Python's is walked and wins. */
+#pragma once
+
+#include "preload/python/code.h"
+#include "preload/python/layout.h"
+#include "preload/python/probes.h"
+
+/* Makes the writer's stack end in `innermost`, a visible frame or NULL. */
+void frames_repair(struct writer *writer, py_frame *innermost);
+
+uint16_t frames_find_line(uint64_t *cache_slot, uint64_t key, const py_frame *frame);
+
+/* The line that `frame` is at. `name` is the name of its code. */
+static inline uint16_t frames_line(struct writer *writer, const py_frame *frame, uint32_t name)
+{
+    uint64_t offset = (uint64_t)frame_offset(frame) & 0xffffff;
+    uint64_t key = (uint64_t)name << 24 | offset;
+    uint64_t *slot = &writer->line_cache[(name * 37 + offset / 2) % LINE_CACHE_SIZE];
+    return __builtin_expect(*slot >> 16 == key, 1) ? (uint16_t)*slot : frames_find_line(slot, key, frame);
+}
+
+/* The writer's innermost frame, if it is kept. */
+static inline struct open_frame *frames_top(struct writer *writer)
+{
+    return writer->depth - 1 < LIMIT_STACK_DEPTH ? &writer->frames[writer->depth - 1] : NULL;
+}
+
+/* Whether entering a frame needs a look at its caller. Calls from torch and the standard library, which are most
+ * calls, do not. */
+static inline bool frames_need_caller(struct writer *writer)
+{
+    return !writer->depth || (writer->depth <= LIMIT_STACK_DEPTH &&
+                              (writer->frames[writer->depth - 1].flags & FRAME_KEEPS_LINES));
+}
+
+/* The calling line for a new frame. `caller` is the frame below it, which need not be visible. */
+static inline uint16_t frames_calling_line(struct writer *writer, py_frame *caller)
+{
+    caller = frame_visible(caller);
+    const struct open_frame *top = frames_top(writer);
+    if (__builtin_expect((top ? top->identity : NULL) != (caller ? frame_code(caller) : NULL), 0)) {
+        frames_repair(writer, caller);
+        top = frames_top(writer);
+    }
+    return caller && top && (top->flags & FRAME_KEEPS_LINES) ? frames_line(writer, caller, top->name) : 0;
+}
+
+/* Returns false if `code` is not the writer's innermost frame. The caller then repairs the stack. */
+static inline bool frames_exit(struct writer *writer, const py_object *code)
+{
+    const struct open_frame *top = frames_top(writer);
+    if (top ? top->identity != code : !writer->depth)
+        return false;
+    if (__builtin_expect(top && (top->flags & FRAME_PROBE_AT_EXIT), 0))
+        probe_exit(writer, top->flags & FRAME_PROBE_MASK);
+    writer_exit(writer);
+    return true;
+}

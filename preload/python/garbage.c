@@ -1,0 +1,48 @@
+/* A garbage collection is a frame of its own, under the line that set it off. */
+#include "preload/python/frames.h"
+#include "preload/python/hooks.h"
+
+static uint32_t collection_name(void)
+{
+    static uint32_t name, generation;
+    if (generation != names_generation)
+        name = names_add_text(PB__NAME_KIND__NAME_GC, "garbage collection");
+    generation = names_generation;
+    return name;
+}
+
+static py_object *on_collection(py_object *self, py_object *args)
+{
+    (void)self;
+    struct writer *writer = recorder_writer();
+    if (!writer || writer->in_hook || py.PyTuple_Size(args) < 1)
+        return python_none();
+
+    struct python_text phase = python_text_of(py.PyTuple_GetItem(args, 0));
+    const struct open_frame *top = frames_top(writer);
+    if (strcmp(phase.bytes, "start") == 0)
+        writer_enter(writer, (struct open_frame){NULL, collection_name(), (uint16_t)python_calling_line(writer), 0});
+    else if (top ? !top->identity && top->name == collection_name() : writer->depth > 0)
+        writer_exit(writer);
+    python_text_release(phase);
+    return python_none();
+}
+
+void garbage_hook_install(void)
+{
+    static const struct py_method method = {"libprof", on_collection, PY_METH_VARARGS, NULL};
+    py_object *modules = py.PyImport_GetModuleDict();
+    bool was_imported = py.PyDict_GetItemString(modules, "gc") != NULL;
+    py_object *gc = py.PyImport_ImportModule("gc");
+    py_object *callbacks = python_attribute(gc, "callbacks");
+    py_object *callback = py.PyCFunction_NewEx(&method, NULL, NULL);
+    if (callbacks && callback)
+        py.PyList_Append(callbacks, callback);
+    /* The list belongs to the interpreter, so the module can go again and leave sys.modules as it was. */
+    if (gc && !was_imported)
+        py.PyDict_DelItemString(modules, "gc");
+    py.Py_DecRef(callback);
+    py.Py_DecRef(callbacks);
+    py.Py_DecRef(gc);
+    py.PyErr_Clear();
+}

@@ -1,0 +1,161 @@
+/* The frame hook of Python 3.12 and newer: a sys.monitoring tool. */
+#include "preload/python/frames.h"
+#include "preload/python/hooks.h"
+#include "proto/fields.h"
+
+/* Unassigned ids first, then those that CPython sets aside for kinds of tools, the likeliest to be wanted last. */
+static const int TOOL_IDS[] = {4, 3, 5, 0, 1, 2};
+
+static py_object *monitoring, *real_use_tool_id;
+static int tool_id = -1;
+
+/* None is immortal in these versions, so the callbacks return it without counting the reference. */
+static py_object *on_enter(py_object *self, py_object *const *args, size_t count, py_object *keywords)
+{
+    (void)self, (void)count, (void)keywords;
+    struct writer *writer = recorder_writer();
+    if (!writer || writer->in_hook)
+        return py.none;
+
+    struct open_frame entered = code_frame(writer, args[0]);
+    bool needs_caller = frames_need_caller(writer);
+    if (needs_caller || (entered.flags & FRAME_PROBE_MASK)) {
+        py_thread *thread = py.PyThreadState_Get();
+        atomic_store_explicit(&writer->python_state, thread, memory_order_relaxed);
+        py_frame *frame = thread_frame(thread);
+        if (needs_caller && frame)
+            entered.line = frames_calling_line(writer, frame_previous(frame));
+        if ((entered.flags & FRAME_PROBE_MASK) && frame && frame_code(frame) == args[0]) {
+            probe_enter(writer, entered, frame);
+            return py.none;
+        }
+    }
+    writer_enter(writer, entered);
+    return py.none;
+}
+
+static py_object *on_return(py_object *self, py_object *const *args, size_t count, py_object *keywords)
+{
+    (void)self, (void)count, (void)keywords;
+    struct writer *writer = recorder_writer();
+    if (writer && !writer->in_hook && !frames_exit(writer, args[0])) {
+        py_frame *frame = thread_frame(py.PyThreadState_Get());
+        frames_repair(writer, frame ? frame_visible(frame_previous(frame)) : NULL);
+    }
+    return py.none;
+}
+
+static py_object *on_unwind(py_object *self, py_object *const *args, size_t count, py_object *keywords)
+{
+    struct writer *writer = recorder_writer();
+    if (writer && !writer->in_hook && exception_is_escaping(writer)) {
+        struct saved_error saved = python_error_save();
+        exception_record(writer, NULL, args[2], NULL);
+        python_error_restore(saved);
+    }
+    return on_return(self, args, count, keywords);
+}
+
+/* Python code can get hold of a callback and call it with anything. Only the interpreter's own calls are trusted. */
+#define CHECKED(callback, argument_count)                                                                              \
+    static py_object *callback##_checked(py_object *self, py_object *const *args, size_t count, py_object *keywords)   \
+    {                                                                                                                  \
+        bool is_event = (count << 1 >> 1) >= (argument_count) && object_type(args[0]) == py.code_type;                 \
+        return is_event ? callback(self, args, count, keywords) : py.none;                                             \
+    }
+CHECKED(on_enter, 2)
+CHECKED(on_return, 2)
+CHECKED(on_unwind, 3)
+
+/* By name, because their numbers differ between versions. */
+static const struct {
+    const char *name;
+    py_vectorcall *callback;
+} EVENTS[] = {
+    {"PY_START", on_enter_checked},   {"PY_RESUME", on_enter_checked}, {"PY_THROW", on_enter_checked},
+    {"PY_RETURN", on_return_checked}, {"PY_YIELD", on_return_checked}, {"PY_UNWIND", on_unwind_checked},
+};
+
+static py_object *do_nothing(py_object *self, py_object *args)
+{
+    (void)self, (void)args;
+    return python_none();
+}
+
+/* A builtin function whose vectorcall slot is the callback itself, which saves the builtin's own dispatch. */
+static py_object *new_callback(py_vectorcall *callback)
+{
+    static const struct py_method method = {"libprof", do_nothing, PY_METH_VARARGS, NULL};
+    py_object *function = py.PyCFunction_NewEx(&method, NULL, NULL);
+    if (function)
+        memcpy((char *)function + int_at(object_type(function), TYPE_VECTORCALL_OFFSET), &callback, sizeof callback);
+    return function;
+}
+
+static bool succeeded(py_object *result)
+{
+    py.Py_DecRef(result);
+    py.PyErr_Clear();
+    return result != NULL;
+}
+
+static bool subscribe(int id, bool wanted)
+{
+    py_object *events = python_attribute(monitoring, "events");
+    int all = 0;
+    bool ok = true;
+    for (size_t i = 0; i < COUNT_OF(EVENTS) && ok; i++) {
+        int event = (int)python_take_integer(python_attribute(events, EVENTS[i].name));
+        py_object *callback = wanted ? new_callback(EVENTS[i].callback) : python_none();
+        ok = callback && succeeded(py.PyObject_CallMethod(monitoring, "register_callback", "iiO", id, event, callback));
+        py.Py_DecRef(callback);
+        all |= wanted ? event : 0;
+    }
+    py.Py_DecRef(events);
+    return ok && succeeded(py.PyObject_CallMethod(monitoring, "set_events", "ii", id, all));
+}
+
+static const char *take_free_id(int not_this)
+{
+    for (size_t i = 0; i < COUNT_OF(TOOL_IDS); i++) {
+        int id = TOOL_IDS[i];
+        if (id != not_this && succeeded(py.PyObject_CallMethod(real_use_tool_id, "__call__", "is", id, "libprof"))) {
+            tool_id = id;
+            return subscribe(id, true) ? NULL : "sys.monitoring refused our callbacks";
+        }
+    }
+    return "other tools have taken every sys.monitoring id";
+}
+
+/* Stands in for sys.monitoring.use_tool_id(), which would raise in a job that asks for the id that we took first. */
+static py_object *use_tool_id(py_object *self, py_object *args)
+{
+    (void)self;
+    py_object *wanted = py.PyTuple_Size(args) > 0 ? py.PyTuple_GetItem(args, 0) : NULL;
+    py.Py_IncRef(wanted);
+    if (python_take_integer(wanted) == tool_id && tool_id >= 0) {
+        int vacated = tool_id;
+        tool_id = -1;
+        subscribe(vacated, false);
+        succeeded(py.PyObject_CallMethod(monitoring, "free_tool_id", "i", vacated));
+        const char *problem = take_free_id(vacated);
+        if (problem)
+            source_set_state(PB__SOURCE__SOURCE_PYTHON, PB__SOURCE_STATE__SOURCE_PARTIAL, problem);
+    }
+    return py.PyObject_CallObject(real_use_tool_id, args);
+}
+
+const char *monitoring_hook_install(void)
+{
+    static const struct py_method stand_in = {"use_tool_id", use_tool_id, PY_METH_VARARGS, NULL};
+    monitoring = py.PySys_GetObject("monitoring");
+    py.Py_IncRef(monitoring);
+    real_use_tool_id = python_attribute(monitoring, "use_tool_id");
+    if (!real_use_tool_id)
+        return "this Python has no sys.monitoring";
+    py_object *function = py.PyCFunction_NewEx(&stand_in, NULL, NULL);
+    if (function)
+        py.PyObject_SetAttrString(monitoring, "use_tool_id", function);
+    py.Py_DecRef(function);
+    return take_free_id(-1);
+}

@@ -1,0 +1,141 @@
+#include "preload/python/peek.h"
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "preload/python/code.h"
+#include "preload/python/layout.h"
+#include "proto/fields.h"
+
+enum { FRAME_BYTES = 112, CODE_BYTES = 208, MAX_LINE_TABLE_BYTES = 256 << 10, MAX_TEXT_CHARACTERS = 1024 };
+
+struct frame_copy {
+    _Alignas(8) uint8_t frame[FRAME_BYTES];
+    _Alignas(8) uint8_t code[CODE_BYTES];
+};
+
+static bool peek(void *copy, const void *base, size_t offset, size_t size)
+{
+    struct iovec to = {copy, size}, from = {(char *)base + offset, size};
+    return base && process_vm_readv(getpid(), &to, 1, &from, 1, 0) == (ssize_t)size;
+}
+
+static const void *peek_pointer(const void *base, int offset)
+{
+    const void *pointer;
+    return peek(&pointer, base, (size_t)offset, sizeof pointer) ? pointer : NULL;
+}
+
+static const py_frame *peek_innermost(const py_thread *thread)
+{
+    const void *frame = py.minor ? peek_pointer(thread, layout.thread_frame) : NULL;
+    return layout.cframe_frame < 0 ? frame : peek_pointer(frame, layout.cframe_frame);
+}
+
+/* Copies the first visible frame from `*next` outwards, and moves `*next` past it. */
+static bool peek_frame(const py_frame **next, struct frame_copy *copy)
+{
+    const py_frame *frame = (const py_frame *)copy->frame;
+    const py_object *code = (const py_object *)copy->code;
+    size_t frame_bytes = py.minor < 11 ? FRAME_BYTES : (size_t)layout.frame_locals;
+    for (int hidden = 0; hidden < 8 && peek(copy->frame, *next, 0, frame_bytes); hidden++) {
+        *next = frame_previous(frame);
+        if (frame_owner(frame) >= OWNED_BY_INTERPRETER)
+            continue;
+        if (!peek(copy->code, frame_code(frame), 0, (size_t)layout.code_size) || object_type(code) != py.code_type)
+            return false;
+        if (frame_has_begun(frame, code))
+            return true;
+    }
+    return false;
+}
+
+static uint32_t peek_line(const struct frame_copy *copy)
+{
+    static uint8_t table[MAX_LINE_TABLE_BYTES];
+    const void *bytes = pointer_at(copy->code, layout.code_lines);
+    size_t length = (size_t)peek_pointer(bytes, OBJECT_SIZE);
+    length = length < sizeof table ? length : sizeof table;
+    if (!peek(table, bytes, BYTES_DATA, length))
+        return 0;
+    return line_table_lookup(table, length, int_at(copy->code, layout.code_first_line),
+                             frame_offset((const py_frame *)copy->frame));
+}
+
+uint32_t python_peek_line(const struct writer *writer)
+{
+    const py_frame *frame = peek_innermost(writer->python_state);
+    struct frame_copy copy;
+    uint32_t depth;
+    struct open_frame top;
+    bool is_top = frame && peek(&depth, &writer->depth, 0, sizeof depth) && depth - 1 < LIMIT_STACK_DEPTH &&
+                  peek(&top, &writer->frames[depth - 1], 0, sizeof top) && peek_frame(&frame, &copy) &&
+                  top.identity == frame_code((const py_frame *)copy.frame);
+    uint32_t line = is_top ? peek_line(&copy) : 0;
+    return line <= LIMIT_LINE ? line : 0;
+}
+
+/* Not wcrtomb(), which follows the job's locale. */
+static uint8_t *utf8_write(uint8_t *out, uint32_t character)
+{
+    int tail = character < 0x80 ? 0 : character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
+    *out++ = (uint8_t)(tail ? 0xff80 >> tail | character >> 6 * tail : character);
+    while (tail--)
+        *out++ = (uint8_t)(0x80 | (character >> 6 * tail & 63));
+    return out;
+}
+
+/* The result is terminated, and empty if the string cannot be read. */
+static ProtobufCBinaryData peek_text(const void *string, struct scratch *scratch)
+{
+    uint8_t header[UNICODE_STATE + sizeof(int)], characters[MAX_TEXT_CHARACTERS * 4];
+    if (!peek(header, string, 0, sizeof header))
+        return pb_bytes("", 0);
+    int state = int_at(header, UNICODE_STATE);
+    size_t width = (size_t)(state >> 2 & 7), length = (size_t)pointer_at(header, UNICODE_LENGTH);
+    bool is_compact = state >> 5 & 1, is_ascii = state >> 6 & 1;
+    length = length < MAX_TEXT_CHARACTERS ? length : MAX_TEXT_CHARACTERS;
+    uint8_t *text = scratch_take(scratch, length * (is_ascii ? 2 : 4) + 1), *out = text;
+    if (!text || !is_compact || width > (is_ascii ? 1 : 4) ||
+        !peek(characters, string, (size_t)(is_ascii ? layout.ascii_data : layout.unicode_data), length * width))
+        return pb_bytes("", 0);
+    for (size_t i = 0; i < length; i++) {
+        uint32_t character = 0;
+        memcpy(&character, characters + i * width, width);
+        out = utf8_write(out, character);
+    }
+    *out = '\0';
+    return pb_bytes(text, (size_t)(out - text));
+}
+
+Pb__StackFrame *stack_frame_new(struct scratch *scratch)
+{
+    Pb__StackFrame *frame = scratch_take(scratch, sizeof *frame);
+    Pb__Name *name = scratch_take(scratch, sizeof *name);
+    if (!frame || !name)
+        return NULL;
+    pb__stack_frame__init(frame);
+    pb__name__init(frame->name = name);
+    return frame;
+}
+
+void python_peek_stack(const py_thread *thread, Pb__ThreadStack *stack, struct scratch *scratch)
+{
+    enum { MAX_FRAMES = 1024 };
+    Pb__StackFrame **frames = scratch_take(scratch, MAX_FRAMES * sizeof *frames);
+    size_t first = MAX_FRAMES;
+    struct frame_copy copy;
+    for (const py_frame *next = peek_innermost(thread); frames && first && peek_frame(&next, &copy);) {
+        Pb__StackFrame *frame = stack_frame_new(scratch);
+        if (!frame)
+            break;
+        PB_SET(frame, line, peek_line(&copy));
+        PB_SET(frame->name, text, peek_text(pointer_at(copy.code, layout.code_qualified_name), scratch));
+        PB_SET(frame->name, file, peek_text(pointer_at(copy.code, layout.code_file), scratch));
+        PB_SET(frame->name, line, (uint32_t)int_at(copy.code, layout.code_first_line));
+        PB_SET(frame->name, origin, code_origin((const char *)frame->name->file.data));
+        frames[--first] = frame;
+    }
+    stack->frames = frames ? frames + first : NULL;
+    stack->n_frames = MAX_FRAMES - first;
+}

@@ -1,0 +1,11 @@
+/* Asking torch's process groups about themselves. Only their C++ methods are called. */
+#pragma once
+
+#include "preload/python/api.h"
+#include "preload/writer.h"
+
+/* Takes this process's rank from the default group. `group` is that group, or NULL to look it up. */
+void process_group_learn_rank(py_object *group);
+
+/* Writes the NOTE_COLLECTIVE for a call with this `group` argument. */
+void process_group_describe(struct writer *writer, py_object *group);

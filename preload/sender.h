@@ -1,0 +1,26 @@
+/* The thread that streams the rings to the collector. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Says why, if it fails. */
+bool sender_start(void);
+
+/* Ends the thread, and returns whether it did. Recording goes on into the rings. */
+bool sender_pause(void);
+
+/* Does nothing unless the sender is paused. */
+void sender_resume(void);
+
+/* At exit: sends the rest and waits, with a bound, until the collector has stored it. */
+void sender_finish(int exit_code);
+
+/* In a fork child. */
+void sender_forget(void);
+
+/* A writer has taken a block. Every few of them wake the sender. */
+void sender_count_block(void);
+
+/* A writer has found no block. Waits a moment and returns true if it should try again, which only
+ * LIBPROF_OVERFLOW=wait and a collector that is making progress allow. */
+bool sender_await_room(void);

@@ -1,0 +1,118 @@
+#include "preload/threads.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "preload/identity.h"
+#include "preload/memory.h"
+#include "preload/recorder.h"
+#include "preload/session.h"
+
+_Thread_local struct writer *thread_writer;
+_Atomic bool writers_paused;
+_Atomic uint32_t threads_connection;
+
+static _Thread_local bool thread_was_refused __attribute__((tls_model("initial-exec")));
+
+/* A leaf lock, over the spare writers and the growth of `writers`. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct writer *writers[LIMIT_THREADS];
+static struct writer *spare_writers[LIMIT_THREADS];
+static uint32_t spare_count;
+
+static pthread_key_t thread_end_key;
+static bool has_key;
+
+struct writer *threads_writer(uint32_t ring)
+{
+    return writers[ring];
+}
+
+static void on_thread_end(void *unused)
+{
+    (void)unused;
+    struct writer *writer = thread_writer;
+    if (!writer)
+        return;
+    if (!writers_paused)
+        writer_note(writer, NOTE_THREAD_END, NULL, 0, NULL, 0);
+    thread_writer = NULL;
+    writer->python_state = NULL;
+    writer->tid = 0;
+    pthread_mutex_lock(&lock);
+    spare_writers[spare_count++] = writer;
+    pthread_mutex_unlock(&lock);
+}
+
+static struct writer *add_writer(void)
+{
+    uint32_t ring = shared.header->ring_count;
+    if (ring == shared.max_rings)
+        return NULL;
+    /* A fork child finds its parent's writers here, and uses their memory again. */
+    struct writer *writer = writers[ring];
+    if (writer) {
+        memset(writer, 0, offsetof(struct writer, frames));
+    } else {
+        writer = mmap(NULL, sizeof *writer, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (writer == MAP_FAILED)
+            return NULL;
+    }
+    writer->ring = &shared.rings[ring];
+    writer->uses_tsc = identity.uses_tsc;
+    writers[ring] = writer;
+    shared.header->ring_count = ring + 1;
+    return writer;
+}
+
+static struct writer *take_writer(void)
+{
+    pthread_mutex_lock(&lock);
+    if (!has_key)
+        has_key = pthread_key_create(&thread_end_key, on_thread_end) == 0;
+    struct writer *writer = !has_key ? NULL : spare_count ? spare_writers[--spare_count] : add_writer();
+    pthread_mutex_unlock(&lock);
+    if (!writer)
+        return NULL;
+
+    writer->depth = writer->known_depth = 0;
+    writer->introduced = writer->in_hook = writer->ranges_lost = false;
+    writer->out_of_step = true;
+    writer->limit = NULL;
+    writer->tid = (pid_t)syscall(SYS_gettid);
+    pthread_setspecific(thread_end_key, writer);
+    return writer;
+}
+
+struct writer *writer_for_new_thread(void)
+{
+    if (writers_paused)
+        return NULL;
+    int saved_errno = errno;
+    if (!thread_writer && !thread_was_refused && session_ensure_started()) {
+        thread_writer = take_writer();
+        thread_was_refused = !thread_writer;
+    }
+    if (thread_was_refused)
+        recorder_count_loss(LOSS_TOO_MANY_THREADS, 1);
+    errno = saved_errno;
+    return thread_writer;
+}
+
+void threads_restate(void)
+{
+    threads_connection++;
+    for (uint32_t ring = 0, count = shared.header->ring_count; ring < count; ring++)
+        writers[ring]->limit = NULL;
+}
+
+void threads_forget(void)
+{
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    spare_count = 0;
+    thread_writer = NULL;
+    thread_was_refused = false;
+}

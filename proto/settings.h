@@ -1,0 +1,39 @@
+/* The LIBPROF_* variables, and which run a process belongs to. The job and `prof` must agree on both. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum mode { MODE_ON, MODE_STANDBY, MODE_OFF };
+
+struct settings {
+    enum mode mode;
+    unsigned sources; /* a bit for each pb.Source */
+    bool wait_when_full;
+    uint64_t max_disk_bytes;
+    uint64_t hang_ns; /* 0: from the step time */
+    char directory[PATH_MAX]; /* absolute */
+    char socket[PATH_MAX];
+    char step_marker[256];
+
+    char run_name[NAME_MAX - 8]; /* empty unless the user or the scheduler named the run */
+    uint64_t run_key;
+    bool inherited_key;
+};
+
+/* A bad value keeps its default, and `complain`, unless NULL, gets a line that names it. */
+void settings_read(struct settings *settings, void (*complain)(const char *format, ...));
+
+/* Puts this process's descendants in the same run, wherever they start. */
+void settings_export_run(const struct settings *settings);
+
+/* A hash of MASTER_ADDR and MASTER_PORT, or 0. */
+uint64_t rendezvous_from_environment(void);
+
+uint64_t random_id(void);
+
+/* Each takes a value as people type it, and returns false for anything else. */
+bool parse_size(const char *text, uint64_t *bytes);
+bool parse_duration(const char *text, uint64_t *ns);
+bool parse_sources(const char *text, unsigned *sources);
