@@ -8,7 +8,7 @@
 #include "preload/host.h"
 #include "preload/identity.h"
 #include "preload/memory.h"
-#include "preload/scratch.h"
+#include "proto/scratch.h"
 #include "proto/fields.h"
 #include "proto/framing.h"
 

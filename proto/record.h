@@ -44,7 +44,7 @@ enum note_type {
     NOTE_LAUNCH,       /* correlation, enum launch_flag bits. The innermost frame, a CUDA call, queued GPU work */
     NOTE_GPU_OP,       /* enum gpu_op_arg */
     NOTE_GPU_CLOCK,    /* the time, at this event, on the clock of NOTE_GPU_OP. Without any, that is the run's clock */
-    NOTE_GPU_MEMORY,   /* device, bytes now allocated on it */
+    NOTE_GPU_MEMORY,   /* device, bytes now allocated on it, the time on the GPU's clock or 0 for now */
     NOTE_NCCL,         /* communicator hash or 0, bytes; operation. Describes the thread's next NCCL kernel */
     NOTE_COLLECTIVE,   /* group's sequence number + 1 or 0, group size; group. Describes the innermost frame */
     NOTE_OPTIMIZER,    /* identity of the optimizer that the innermost frame steps */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "preload/python/api.h"
-#include "preload/scratch.h"
+#include "proto/scratch.h"
 #include "preload/writer.h"
 #include "proto/events.pb-c.h"
 

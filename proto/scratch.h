@@ -1,5 +1,5 @@
-/* Memory for the sender, which keeps away from malloc: a hung or dying job may hold its locks, and a thread's first
- * malloc reserves 64 MiB of address space. */
+/* A fixed stretch of memory to allocate from. The sender uses it to keep away from malloc, whose locks a hung job may
+ * hold. Readers use it to bound what unpacking one message can take. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>

@@ -1,0 +1,156 @@
+#include "collector/server/loop.h"
+
+#include <err.h>
+#include <errno.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "collector/server/run_clock.h"
+#include "collector/server/server.h"
+#include "proto/clock.h"
+#include "proto/socket_folder.h"
+
+enum { FLUSH_MS = 700, ENDING_POLL_MS = 2, HELLO_WITHIN_S = 10, EVENTS_PER_ROUND = 64, LINGER_AFTER_TERM_S = 5 };
+
+static int epoll_fd;
+
+static void watch(int fd, void *owner)
+{
+    /* Edge-triggered for the listener, which would otherwise spin while we are out of descriptors. */
+    epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN | (owner ? 0 : EPOLLET), .data.ptr = owner});
+}
+
+static void accept_all(int listener)
+{
+    for (int fd; (fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
+        struct connection *connection = connection_open(fd);
+        if (connection)
+            watch(fd, connection);
+    }
+}
+
+static void drop_finished_connections(uint64_t now_ns)
+{
+    struct connection *connection, *next;
+    DL_FOREACH_SAFE (server.connections, connection, next) {
+        bool is_mute = !connection->client && now_ns > connection->opened_ns + HELLO_WITHIN_S * NS_PER_S;
+        if (connection->is_done || (is_mute && !connection->awaits_receipt))
+            connection_free(connection);
+    }
+}
+
+/* Returns whether any client's fate is still open. */
+static bool settle_endings(uint64_t now_ns)
+{
+    bool is_open = false;
+    struct job *job;
+    DL_FOREACH (server.jobs, job) {
+        struct client *client, *next;
+        DL_FOREACH_SAFE (job->clients, client, next)
+            if (!client->connection)
+                ending_settle(client, now_ns);
+        DL_FOREACH (job->clients, client)
+            is_open |= !client->connection;
+    }
+    return is_open;
+}
+
+static void send_receipts(void)
+{
+    Pb__ToProcess receipt = PB__TO_PROCESS__INIT;
+    receipt.body_case = PB__TO_PROCESS__BODY_STORED;
+    receipt.stored = true;
+    struct connection *connection, *next;
+    DL_FOREACH_SAFE (server.connections, connection, next) {
+        if (connection->awaits_receipt) {
+            connection_send(connection, &receipt);
+            connection_free(connection);
+        }
+    }
+}
+
+static void remove_socket(int listener)
+{
+    struct sockaddr_un address = {0};
+    if (getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof address - 1}) == 0)
+        unlink(address.sun_path);
+}
+
+/* Clients connect under the same lock, so none is left queued on a socket that nobody will serve. */
+static bool retire(int listener)
+{
+    char path[64];
+    int folder = socket_folder_open(path, sizeof path);
+    if (folder >= 0)
+        socket_folder_lock(folder);
+    accept_all(listener);
+    if (!server.connections)
+        remove_socket(listener);
+    if (folder >= 0)
+        close(folder);
+    return !server.connections;
+}
+
+static int watch_signals(void)
+{
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGTERM);
+    sigaddset(&stops, SIGINT);
+    sigprocmask(SIG_SETMASK, &stops, NULL);
+    int fd = signalfd(-1, &stops, SFD_NONBLOCK | SFD_CLOEXEC);
+    watch(fd, NULL);
+    return fd;
+}
+
+void serve(int listener, bool exit_when_idle)
+{
+    epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (epoll_fd < 0)
+        err(EXIT_FAILURE, "epoll");
+    watch(listener, NULL);
+    int signals = watch_signals();
+    uint64_t next_flush_ns = run_clock_now() + FLUSH_MS * NS_PER_MS, stop_ns = UINT64_MAX;
+
+    for (int timeout_ms = 0;;) {
+        struct epoll_event events[EVENTS_PER_ROUND];
+        int count = epoll_wait(epoll_fd, events, EVENTS_PER_ROUND, timeout_ms);
+        bool is_behind = false, was_called = false;
+        for (int i = 0; i < count; i++) {
+            was_called |= !events[i].data.ptr;
+            is_behind |= events[i].data.ptr && connection_read(events[i].data.ptr);
+        }
+        uint64_t now_ns = run_clock_now();
+        bool is_due = now_ns >= next_flush_ns;
+        if (was_called || is_due)
+            accept_all(listener);
+        /* A scheduler signals every process of a job at once. We stay a little, to record how the others end. */
+        struct signalfd_siginfo signal;
+        if (was_called && read(signals, &signal, sizeof signal) > 0)
+            stop_ns = stop_ns == UINT64_MAX ? now_ns + LINGER_AFTER_TERM_S * NS_PER_S : now_ns;
+
+        drop_finished_connections(now_ns);
+        bool fate_is_open = settle_endings(now_ns);
+        if (is_due) {
+            /* After we were held up ourselves, the job's progress may still be waiting in the sockets. */
+            struct job *job;
+            DL_FOREACH (server.jobs, job)
+                if (now_ns < next_flush_ns + FLUSH_MS * NS_PER_MS)
+                    hangs_watch(job, now_ns);
+            next_flush_ns = now_ns + FLUSH_MS * NS_PER_MS;
+        }
+        jobs_flush(now_ns, is_due || now_ns >= stop_ns);
+        send_receipts();
+
+        if (now_ns >= stop_ns)
+            return remove_socket(listener);
+        if (!server.connections && !server.jobs && (exit_when_idle || stop_ns != UINT64_MAX) && retire(listener))
+            return;
+        timeout_ms = is_behind ? 0 : fate_is_open ? ENDING_POLL_MS : (int)((next_flush_ns - now_ns) / NS_PER_MS) + 1;
+    }
+}

@@ -1,0 +1,113 @@
+/* profd: the collector. */
+#include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "collector/server/loop.h"
+#include "collector/server/run_clock.h"
+#include "collector/server/server.h"
+#include "collector/store/layout.h"
+
+enum { EXIT_USAGE = 2 };
+
+static const char USAGE[] = "usage: profd --socket PATH [--dir FOLDER]\n"
+                            "\n"
+                            "Collects what jobs record. A job starts its own collector, so run this only as a node\n"
+                            "service or a sidecar, and give the jobs LIBPROF_SOCKET=PATH. It admits its own user and\n"
+                            "root, and serves until it gets SIGTERM.\n"
+                            "\n"
+                            "  --socket PATH  the Unix socket to listen on\n"
+                            "  --dir FOLDER   where runs go, in place of each job's LIBPROF_DIR\n";
+
+/* The job has left us its listening socket as standard input, and whatever else it had open. Holding one of its pipes
+ * would keep whoever reads its output waiting. */
+static int leave_job(void)
+{
+    path_list inherited = folder_list("/proc/self/fd", "");
+    for (int fd = STDOUT_FILENO; !inherited.count && fd < 4096; fd++)
+        close(fd);
+    ARRAY_EACH (path, &inherited) {
+        int fd = (int)strtol(basename(*path), NULL, 10);
+        if (fd != STDIN_FILENO)
+            close(fd);
+    }
+    path_list_free(&inherited);
+    int listener = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), nothing = open("/dev/null", O_RDWR);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dup2(nothing, fd);
+    (void)!chdir("/");
+    return listener;
+}
+
+static int listen_at(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (strlen(path) >= sizeof address.sun_path)
+        errx(EXIT_FAILURE, "%s is too long for a socket: the limit is %zu bytes", path, sizeof address.sun_path - 1);
+    memcpy(address.sun_path, path, strlen(path));
+    int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    struct stat existing;
+    if (lstat(path, &existing) == 0) {
+        if (!S_ISSOCK(existing.st_mode))
+            errx(EXIT_FAILURE, "%s exists and is not a socket", path);
+        if (connect(listener, (struct sockaddr *)&address, sizeof address) == 0 || errno != ECONNREFUSED)
+            errx(EXIT_FAILURE, "%s is in use", path);
+        unlink(path);
+    }
+    mode_t mask = umask(0077);
+    if (bind(listener, (struct sockaddr *)&address, sizeof address) != 0 || listen(listener, LIMIT_PROCESSES) != 0)
+        err(EXIT_FAILURE, "cannot listen on %s", path);
+    umask(mask);
+    return listener;
+}
+
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"socket", required_argument, NULL, 's'},   {"dir", required_argument, NULL, 'd'},
+        {"started-by-job", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},        {0},
+    };
+    const char *socket_path = NULL, *directory = NULL;
+    bool started_by_job = false, is_misused = false;
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        if (option == 'h' || option == 'v')
+            return fputs(option == 'h' ? USAGE : "profd " LIBPROF_VERSION "\n", stdout) < 0;
+        socket_path = option == 's' ? optarg : socket_path;
+        directory = option == 'd' ? optarg : directory;
+        started_by_job |= option == 'j';
+        is_misused |= option == '?';
+    }
+    if (is_misused || optind < argc || started_by_job == (socket_path != NULL)) {
+        fputs(USAGE, stderr);
+        return EXIT_USAGE;
+    }
+    if (directory && ((errno = -folder_make(directory)) || !(server.directory = realpath(directory, NULL))))
+        err(EXIT_FAILURE, "cannot use %s", directory);
+
+    run_clock_start();
+    raise_descriptor_limit();
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    serve(socket_path ? listen_at(socket_path) : leave_job(), started_by_job);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,79 @@
+/* Reading a dead process's shared memory. Any of it may be a lie, and its bounds are taken once. */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "collector/server/server.h"
+
+void rescue_map(struct client *client, int fd)
+{
+    struct stat file;
+    struct shared_header header;
+    int seals = fd < 0 ? -1 : fcntl(fd, F_GET_SEALS);
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 || pread(fd, &header, sizeof header, 0) != sizeof header)
+        return;
+    struct shared_memory memory = {
+        .max_rings = header.max_rings, .max_blocks = header.max_blocks, .name_capacity = header.name_capacity};
+    if (memory.max_rings > LIMIT_THREADS || memory.max_blocks > LIMIT_THREADS + BACKLOG_BLOCKS ||
+        memory.name_capacity > LIMIT_NAME_TABLE_BYTES || shared_memory_size(&memory) > (size_t)file.st_size)
+        return;
+    void *base = mmap(NULL, shared_memory_size(&memory), PROT_READ, MAP_SHARED | MAP_NORESERVE, fd, 0);
+    if (base != MAP_FAILED) {
+        shared_memory_place(&memory, base);
+        client->memory = memory;
+    }
+}
+
+void rescue_unmap(struct client *client)
+{
+    if (client->memory.header)
+        munmap(client->memory.header, shared_memory_size(&client->memory));
+    client->memory.header = NULL;
+}
+
+/* From our own count of what we have read: the sender moves the shared tail only some time after a batch has gone. */
+static int rescue_ring(struct client *client, uint32_t ring, uint64_t *words_left)
+{
+    static struct batch_builder builder;
+    const struct ring *shared = &client->memory.rings[ring];
+    struct ring_cursor cursor = ring < client->cursors.count ? client->cursors.items[ring] : (struct ring_cursor){0};
+    if (!cursor.word)
+        cursor = (struct ring_cursor){shared->tail, shared->tail_tick};
+    int error = 0;
+    for (uint64_t head = shared->head; !error && cursor.word != head && *words_left;) {
+        uint64_t from = cursor.word;
+        error = batch_from_ring(&builder, &client->memory, ring, &cursor, head);
+        *words_left = minus_or_zero(*words_left, cursor.word - from);
+        int stored = builder.batch.count ? client_take_batch(client, &builder.batch) : 0;
+        error = error ? error : stored;
+    }
+    return error;
+}
+
+void rescue_tail(struct client *client)
+{
+    static char no_memory[] = "its last moments: a limit on the process kept it from sharing its memory";
+    static char *remarks[] = {no_memory};
+    const struct shared_memory *memory = &client->memory;
+    Pb__Process *process = &client->recording->process;
+    client->recording->ended_abruptly = true;
+    if (!memory->header) {
+        process->remarks = remarks;
+        process->n_remarks = 1;
+        return;
+    }
+
+    uint32_t name_bytes = memory->header->name_bytes, ring_count = memory->header->ring_count;
+    if (name_bytes > memory->name_capacity || ring_count > memory->max_rings ||
+        client_take_names(client, 0, memory->names, name_bytes) != 0) {
+        client->recording->malformed++;
+        return;
+    }
+    /* Rings that claim the same blocks cannot make us read more than there is. */
+    uint64_t words_left = ((uint64_t)ring_count + BACKLOG_BLOCKS) * BLOCK_WORDS;
+    for (uint32_t ring = 0; ring < ring_count; ring++)
+        client->recording->malformed += rescue_ring(client, ring, &words_left) != 0;
+    for (size_t kind = 0; process->status && kind < process->status->n_losses && kind < LOSS_KIND_COUNT; kind++)
+        process->status->losses[kind] = memory->header->losses[kind];
+}

@@ -1,0 +1,95 @@
+/* What the parts of the collector share. It has one thread, and never blocks on a client. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "collector/store/store.h"
+#include "proto/wire.pb-c.h"
+
+/* The processes of one run on this host. */
+struct job {
+    uint64_t key;
+    char *directory, *path;
+    struct store *store;
+    uint64_t hang_ns;
+    struct client *clients;
+    bool wants_flush, has_reported_error;
+
+    /* The watch on hangs. */
+    uint64_t progress_ns, hang_since_ns, hang_noticed_ns, last_waiting_ns;
+    bool someone_failed;
+    struct job *next, *prev;
+};
+
+/* One process, from its Hello to its end. It may outlast a connection. */
+struct client {
+    struct job *job;
+    struct connection *connection; /* NULL once that has closed */
+    uint64_t disconnected_ns;
+    struct recording *recording;
+    uint64_t id;
+    pid_t pid; /* as we see it; 0 from another PID namespace */
+    int pidfd;
+    bool uses_tsc;
+
+    struct shared_memory memory; /* `header` is NULL without it */
+    ARRAY(struct ring_cursor) cursors; /* by ring: how far we have read. Word 0: not at all */
+    uint32_t name_bytes;
+    ARRAY(uint8_t) partial_name;
+
+    struct client *next, *prev;
+};
+
+struct connection {
+    int fd, passed_fd;
+    pid_t peer;
+    uint64_t opened_ns;
+    ARRAY(uint8_t) inbox;
+    struct client *client; /* NULL before Hello and after Goodbye */
+    bool awaits_receipt, is_done;
+    struct connection *next, *prev;
+};
+
+struct server {
+    const char *directory; /* overrides the clients' own, unless NULL */
+    struct job *jobs;
+    struct connection *connections;
+    size_t client_count, connection_count;
+};
+
+extern struct server server;
+
+/* connection.c. Returns NULL, having closed `fd`, for a peer that is not admitted. */
+struct connection *connection_open(int fd);
+
+/* Takes a fair share of what has arrived. Returns whether there may be more. */
+bool connection_read(struct connection *connection);
+
+void connection_send(struct connection *connection, const Pb__ToProcess *message);
+void connection_notify(struct connection *connection, const char *line);
+void connection_free(struct connection *connection);
+
+/* client.c. Returns false if the connection should be dropped. */
+bool client_take_message(struct connection *connection, Pb__ToCollector *message);
+int client_take_names(struct client *client, uint32_t offset, const uint8_t *table, size_t length);
+int client_take_batch(struct client *client, Pb__Batch *batch);
+void client_end(struct client *client, Pb__Ending ending, int code, uint64_t end_ns);
+
+/* rescue.c */
+void rescue_map(struct client *client, int fd);
+void rescue_unmap(struct client *client);
+
+/* Reads what the process wrote and never sent. */
+void rescue_tail(struct client *client);
+
+/* ending.c: for a client whose connection closed with no Goodbye. Ends it once its fate is known. */
+void ending_watch(struct client *client);
+void ending_settle(struct client *client, uint64_t now_ns);
+
+/* jobs.c. Returns NULL with errno set. */
+struct job *job_for(const Pb__Hello *hello, char **directory);
+void jobs_flush(uint64_t now_ns, bool all);
+
+/* hangs.c */
+void hangs_watch(struct job *job, uint64_t now_ns);
+void hangs_take_stacks(struct client *client, Pb__Stacks *stacks);

@@ -1,0 +1,176 @@
+/* Collectives, as Python calls and as NCCL kernels. Matching them across ranks is left to the reader of the run. */
+#include <inttypes.h>
+
+#include "collector/timeline/state.h"
+#include "collector/timeline/text.h"
+#include "proto/fields.h"
+
+enum { MAX_TEXT_BYTES = 128 };
+
+static const struct {
+    const char *python, *kernel, *operation;
+} OPERATIONS[] = {
+    {"all_reduce", "AllReduce", "all_reduce"},
+    {"all_gather", "AllGather", "all_gather"},
+    {"reduce_scatter", "ReduceScatter", "reduce_scatter"},
+    {"all_to_all", "AlltoAll", "all_to_all"},
+    {"_distributed_broadcast", "Broadcast", "broadcast"},
+    {"reduce", "_Reduce", "reduce"},
+    {"send_recv", "SendRecv", "send_recv"},
+};
+
+static char *operation_of_function(const struct name *function)
+{
+    const char *name = unqualified(function->text);
+    for (size_t i = 0; i < COUNT_OF(OPERATIONS); i++)
+        if (text_starts_with(name, OPERATIONS[i].python))
+            return (char *)OPERATIONS[i].operation;
+    return (char *)name;
+}
+
+static const char *operation_of_kernel(const struct name *kernel)
+{
+    for (size_t i = 0; i < COUNT_OF(OPERATIONS); i++)
+        if (strstr(kernel->text, OPERATIONS[i].kernel))
+            return OPERATIONS[i].operation;
+    return "nccl";
+}
+
+static char *short_text(const struct note *note)
+{
+    return text_from_bytes(note->text, note->text_length < MAX_TEXT_BYTES ? note->text_length : MAX_TEXT_BYTES);
+}
+
+/* FSDP labels its work "FSDP::all_gather (layers.0)", and leaves the brackets off for the root module. */
+static char *module_of(const struct thread *thread)
+{
+    for (size_t i = thread->ranges.count; i-- > minus_or_zero(thread->ranges.count, 8);) {
+        const char *label = thread->ranges.items[i].text, *bracket = strchr(label, '(');
+        if (text_starts_with(label, "FSDP::"))
+            return bracket ? text_format("%.*s", (int)strcspn(bracket + 1, ")"), bracket + 1) : text_format("(root)");
+    }
+    return NULL;
+}
+
+static void clear(Pb__Collective *collective)
+{
+    free(collective->operation);
+    free(collective->group);
+    free(collective->module);
+    pb__collective__init(collective);
+}
+
+void collectives_forget(struct thread *thread)
+{
+    clear(&thread->collective);
+    clear(&thread->nccl);
+    thread->ddp_is_armed = false;
+}
+
+static char *copy_into(struct pool *pool, const char *text)
+{
+    return text ? pool_keep(pool, text_format("%s", text)) : NULL;
+}
+
+static Pb__Collective *add(struct timeline *timeline, const Pb__Collective *collective)
+{
+    struct pool *pool = &timeline->unsent_pool;
+    Pb__Collective *copy = pool_take(pool, 1, sizeof *copy);
+    *copy = *collective;
+    copy->operation = copy_into(pool, collective->operation);
+    copy->group = copy_into(pool, collective->group);
+    copy->module = copy_into(pool, collective->module);
+    copy->communicator = copy_into(pool, collective->communicator);
+    return *ARRAY_PUSH(&timeline->unsent_collectives) = copy;
+}
+
+void collectives_enter(struct timeline *timeline, struct thread *thread, const struct frame *frame)
+{
+    Pb__Collective *collective = &thread->collective;
+    clear(collective);
+    collective->operation = text_format("%.*s", MAX_TEXT_BYTES, operation_of_function(frame->name));
+    collective->module = module_of(thread);
+    PB_SET(collective, entry_ns, thread->now);
+    PB_SET(collective, step, steps_index_at(timeline, thread->now));
+    /* Entries count as progress rather than ends, because a collective that times out ends too. */
+    timeline->progress_ns = thread->now;
+}
+
+void collectives_describe(struct thread *thread, const struct note *note)
+{
+    Pb__Collective *collective = &thread->collective;
+    if (!(top_frame(thread)->context & IN_COLLECTIVE) || collective->group)
+        return;
+    collective->group = short_text(note);
+    PB_SET(collective, group_size, (uint32_t)note->args[1]);
+    if (note->args[0])
+        PB_SET(collective, sequence, note->args[0] - 1);
+}
+
+void collectives_exit(struct timeline *timeline, struct thread *thread)
+{
+    PB_SET(&thread->collective, end_ns, thread->now);
+    if (thread->collective.operation)
+        add(timeline, &thread->collective);
+}
+
+/* DDP reduces its gradients in C++, and waits for that at the end of the backward pass. So the time that the pass spent
+ * outside Python stands in for the collective: on a rank that was early, it is longer by the wait. */
+void collectives_backward_ends(struct timeline *timeline, struct thread *thread, const struct frame *frame)
+{
+    if (thread->ddp_is_armed && !timeline->gpu) {
+        Pb__Collective inferred = PB__COLLECTIVE__INIT;
+        inferred.operation = "all_reduce";
+        inferred.module = "DDP";
+        PB_SET(&inferred, inferred, true);
+        PB_SET(&inferred, entry_ns, frame->entered_ns + thread->python_in_backward_ns);
+        PB_SET(&inferred, end_ns, thread->now);
+        PB_SET(&inferred, step, steps_index_at(timeline, frame->entered_ns));
+        add(timeline, &inferred);
+    }
+    thread->ddp_is_armed = false;
+}
+
+void collectives_announce_nccl(struct thread *thread, const struct note *note)
+{
+    /* The calls of an NCCL group share one kernel. */
+    Pb__Collective *nccl = &thread->nccl;
+    PB_SET(nccl, bytes, nccl->bytes + note->args[1]);
+    if (nccl->operation)
+        return;
+    nccl->operation = short_text(note);
+    nccl->group = note->args[0] ? text_format("%016" PRIx64, note->args[0]) : NULL;
+}
+
+Pb__Collective *collectives_take_for_launch(struct thread *thread)
+{
+    const Pb__Collective *called = top_frame(thread)->context & IN_COLLECTIVE ? &thread->collective : NULL;
+    if (!thread->nccl.operation && !called)
+        return NULL;
+    Pb__Collective known = called ? *called : thread->nccl;
+    if (thread->nccl.operation) {
+        known.operation = thread->nccl.operation;
+        known.communicator = thread->nccl.group;
+        PB_SET(&known, bytes, thread->nccl.bytes);
+    }
+    Pb__Collective *copy = message_copy(&known);
+    clear(&thread->nccl);
+    return copy;
+}
+
+const Pb__Collective *collectives_add_kernel(struct timeline *timeline, const Pb__Collective *announced,
+                                             const struct gpu_operation *operation)
+{
+    Pb__Collective collective = PB__COLLECTIVE__INIT;
+    if (announced)
+        collective = *announced;
+    if (!collective.operation)
+        collective.operation = (char *)operation_of_kernel(operation->name);
+    PB_SET(&collective, on_gpu, true);
+    PB_SET(&collective, step, operation->step);
+    PB_SET(&collective, entry_ns, operation->start_ns);
+    PB_SET(&collective, end_ns, operation->end_ns);
+    if (operation->end_ns > timeline->progress_ns)
+        timeline->progress_ns = operation->end_ns;
+    return add(timeline, &collective);
+}

@@ -1,0 +1,109 @@
+#include "collector/timeline/markers.h"
+
+#include <string.h>
+
+#include "collector/timeline/text.h"
+#include "proto/fields.h"
+
+const char *const PHASE_NAMES[PHASE_COUNT] = {"data",        "forward",  "backward", "optimizer",
+                                              "collectives", "gpu_wait", "gc",       "other"};
+
+#define C10D "/torch/distributed/distributed_c10d.py"
+#define FUNCTIONAL_COLLECTIVES "/torch/distributed/_functional_collectives.py"
+
+/* A file matches by the end of its path, so Lightning's rows serve both `lightning` and `pytorch_lightning`. */
+static const struct {
+    enum marker marker;
+    const char *file;
+    const char *functions; /* unqualified, separated by spaces */
+} TABLE[] = {
+    {MARKER_FETCH, "/torch/utils/data/dataloader.py", "__next__"},
+    {MARKER_DATA, "/torch/utils/data/dataloader.py", "__iter__ _shutdown_workers"},
+
+    {MARKER_FORWARD, "/torch/nn/modules/module.py", "_call_impl"},
+    {MARKER_FORWARD, "/torch/_dynamo/eval_frame.py", "compile_wrapper"},
+    {MARKER_FORWARD, "/strategies/strategy.py", "training_step"},
+    {MARKER_FORWARD, "/transformers/trainer.py", "compute_loss"},
+    {MARKER_DDP_FORWARD, "/torch/nn/parallel/distributed.py", "forward"},
+
+    {MARKER_ENGINE, "/torch/autograd/graph.py", "_engine_run_backward"},
+    {MARKER_BACKWARD, "/torch/autograd/__init__.py", "backward grad"}, /* in torch 2.2 these call the engine */
+
+    {MARKER_OPTIMIZER_STEP, "/torch/optim/optimizer.py", "wrapper"},
+    {MARKER_OPTIMIZER_STEP, "/amp/grad_scaler.py", "step"}, /* also when it skips the optimizer */
+    {MARKER_OPTIMIZER_STEP, "/fsdp/sharded_grad_scaler.py", "step"},
+    {MARKER_OPTIMIZER, "/torch/optim/optimizer.py", "zero_grad"},
+    {MARKER_OPTIMIZER, "/torch/nn/utils/clip_grad.py", "clip_grad_norm_ clip_grad_value_"},
+
+    {MARKER_COLLECTIVE, C10D,
+     "all_reduce all_reduce_coalesced broadcast reduce all_gather all_gather_single all_gather_into_tensor "
+     "all_gather_coalesced gather gather_single scatter reduce_scatter reduce_scatter_single reduce_scatter_tensor "
+     "all_to_all all_to_all_single barrier monitored_barrier send recv"},
+    {MARKER_COLLECTIVE, FUNCTIONAL_COLLECTIVES, "wait_tensor"},
+    {MARKER_COLLECTIVE_WAIT, FUNCTIONAL_COLLECTIVES,
+     "all_reduce all_gather_tensor all_gather_single reduce_scatter_tensor reduce_scatter_single all_to_all_single"},
+    {MARKER_COLLECTIVE_WAIT, C10D, "isend irecv batch_isend_irecv"},
+    {MARKER_COLLECTIVE, "/torch/nn/parallel/distributed.py", "_distributed_broadcast_coalesced"},
+    {MARKER_COLLECTIVE_WAIT, "/torch/distributed/utils.py", "_verify_param_shape_across_processes _sync_params_and_buffers"},
+
+    {MARKER_IMPORT, "<frozen importlib._bootstrap>", "_find_and_load"},
+    {MARKER_COMPILE, "/torch/_dynamo/convert_frame.py", "_compile"},
+    {MARKER_COMPILE, "/torch/_dynamo/backends/common.py", "_wrapped_bw_compiler"},
+    {MARKER_COMPILE, "/torch/_inductor/compile_fx.py", "compile_fx_inner bw_compiler"},
+
+    {MARKER_EVAL_MODE, "/torch/nn/modules/module.py", "eval"},
+    {MARKER_TRAIN_MODE, "/torch/nn/modules/module.py", "train"},
+    {MARKER_EVALUATION_LOOP, "/loops/evaluation_loop.py", "run"},
+    {MARKER_EVALUATION_LOOP, "/loops/prediction_loop.py", "run"},
+    {MARKER_EVALUATION_LOOP, "/transformers/trainer.py", "evaluate predict"},
+    {MARKER_EVALUATION_BATCH, "/loops/evaluation_loop.py", "_evaluation_step"},
+    {MARKER_EVALUATION_BATCH, "/loops/prediction_loop.py", "_predict_step"},
+    {MARKER_EVALUATION_BATCH, "/transformers/trainer.py", "prediction_step"},
+    {MARKER_TRAINING_BATCH, "/loops/training_epoch_loop.py", "on_advance_end"},
+    {MARKER_STAGE, "/pytorch/trainer/trainer.py", "_fit_impl _validate_impl _test_impl _predict_impl"},
+    {MARKER_STAGE, "/pytorch_lightning/trainer/trainer.py", "_fit_impl _validate_impl _test_impl _predict_impl"},
+};
+
+const char *unqualified(const char *qualified_name)
+{
+    const char *dot = strrchr(qualified_name, '.');
+    return dot ? dot + 1 : qualified_name;
+}
+
+static bool is_listed(const char *list, const char *word)
+{
+    size_t length = strlen(word);
+    for (const char *found = list; length && (found = strstr(found, word)); found++)
+        if ((found == list || found[-1] == ' ') && (!found[length] || found[length] == ' '))
+            return true;
+    return false;
+}
+
+/* Imported traces give paths from site-packages on, with no slash ahead of them. */
+static bool file_matches(const char *file, const char *ending)
+{
+    return text_ends_with(file, ending) || strcmp(file, ending + 1) == 0;
+}
+
+enum marker marker_of_function(const char *file, const char *qualified_name)
+{
+    const char *function = unqualified(qualified_name);
+    for (size_t i = 0; i < COUNT_OF(TABLE); i++)
+        if (file_matches(file, TABLE[i].file) && is_listed(TABLE[i].functions, function))
+            return TABLE[i].marker;
+    return MARKER_NONE;
+}
+
+bool is_step_marker(const char *pattern, const char *name)
+{
+    size_t length = strlen(pattern);
+    if (length && pattern[length - 1] == '*')
+        return strncmp(pattern, name, length - 1) == 0;
+    return length && strcmp(pattern, name) == 0;
+}
+
+bool is_optimizer_machinery(const char *file, const char *qualified_name)
+{
+    return strcmp(unqualified(qualified_name), "step") == 0 || strstr(file, "torch/optim/") ||
+           text_ends_with(file, "torch/utils/_contextlib.py") || strstr(file, "torch/_dynamo/");
+}

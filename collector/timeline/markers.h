@@ -1,0 +1,59 @@
+/* Which functions mean what for steps and phases. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Stored on disk: never renumber. */
+enum phase {
+    PHASE_DATA,
+    PHASE_FORWARD,
+    PHASE_BACKWARD,
+    PHASE_OPTIMIZER,
+    PHASE_COLLECTIVES,
+    PHASE_GPU_WAIT,
+    PHASE_GC,
+    PHASE_OTHER,
+    PHASE_COUNT,
+    /* Only in the call tree. In a step, importing and compiling are `other`, and evaluation is left out. */
+    PHASE_IMPORT = 32,
+    PHASE_COMPILE,
+    PHASE_EVALUATION,
+};
+
+extern const char *const PHASE_NAMES[PHASE_COUNT];
+
+enum marker {
+    MARKER_NONE,
+    MARKER_FETCH, /* takes a batch from a loader, which begins an iteration */
+    MARKER_DATA,  /* other time spent on a loader */
+    MARKER_FORWARD,
+    MARKER_DDP_FORWARD, /* the next backward ends in an all-reduce that Python does not see */
+    MARKER_BACKWARD,
+    MARKER_ENGINE, /* the frame that calls autograd's C++ engine. It is a backward pass too */
+    MARKER_OPTIMIZER_STEP,
+    MARKER_OPTIMIZER, /* optimizer time that ends no step */
+    MARKER_CLOSURE,   /* never in the table: a function found to call the model from inside an optimizer */
+    MARKER_COLLECTIVE,
+    MARKER_COLLECTIVE_WAIT, /* waits for peers, but is not itself one collective */
+    MARKER_GPU_WAIT,
+    MARKER_GC,
+    MARKER_IMPORT,
+    MARKER_COMPILE,
+    MARKER_EVAL_MODE,
+    MARKER_TRAIN_MODE,
+    MARKER_EVALUATION_LOOP,
+    MARKER_EVALUATION_BATCH,
+    MARKER_TRAINING_BATCH,
+    MARKER_STAGE,
+};
+
+enum marker marker_of_function(const char *file, const char *qualified_name);
+
+/* The part of a qualified name after its last dot. Python 3.9 and 3.10 give only that. */
+const char *unqualified(const char *qualified_name);
+
+/* Whether a function or range is the one that LIBPROF_STEP names. A final `*` matches any ending. */
+bool is_step_marker(const char *pattern, const char *name);
+
+/* Whether a frame between an optimizer's step and the model is the optimizer's own, as opposed to the closure. */
+bool is_optimizer_machinery(const char *file, const char *qualified_name);

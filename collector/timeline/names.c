@@ -1,0 +1,136 @@
+#include "collector/timeline/names.h"
+
+#include <inttypes.h>
+
+#include "collector/timeline/symbols.h"
+#include "collector/timeline/text.h"
+#include "proto/fields.h"
+#include "proto/record.h"
+
+/* Range names can be made up without end, and each may be long. */
+enum { MAX_TABLE_BYTES_FOR_RANGES = 96 << 20 };
+
+static struct name *add_name(struct name_table *table, Pb__NameKind kind, char *text, char *file, char *module)
+{
+    struct name *name = allocate(1, sizeof *name);
+    name->id = (1U << NAME_ID_BITS) + (uint32_t)table->all.count;
+    name->kind = kind;
+    name->text = text;
+    name->file = file ? file : text_from_bytes("", 0);
+    name->module = module ? module : text_from_bytes("", 0);
+    table->bytes += sizeof *name + strlen(name->text) + strlen(name->file) + strlen(name->module);
+    return *ARRAY_PUSH(&table->all) = name;
+}
+
+static struct name *add_own_name(struct name_table *table, Pb__NameKind kind, const char *text)
+{
+    return add_name(table, kind, text_format("%s", text), NULL, NULL);
+}
+
+void name_table_init(struct name_table *table, const char *step_marker)
+{
+    *table = (struct name_table){.step_marker = step_marker};
+    table->unknown = add_own_name(table, PB__NAME_KIND__NAME_PYTHON, "(unknown)");
+    table->unknown->id = 0;
+    table->running = add_own_name(table, PB__NAME_KIND__NAME_RUNNING, "(running)");
+    table->asleep = add_own_name(table, PB__NAME_KIND__NAME_ASLEEP, "(asleep)");
+    table->thread = add_own_name(table, PB__NAME_KIND__NAME_THREAD, "(thread)");
+    table->other_ranges = add_own_name(table, PB__NAME_KIND__NAME_RANGE, "(other ranges)");
+}
+
+void name_table_free(struct name_table *table)
+{
+    HASH_CLEAR(hh, table->ranges);
+    ARRAY_EACH (name, &table->all) {
+        free((*name)->text);
+        free((*name)->file);
+        free((*name)->module);
+        free(*name);
+    }
+    ARRAY_FREE(&table->all);
+    ARRAY_FREE(&table->by_id);
+}
+
+char *name_text_of(const Pb__Name *definition)
+{
+    char *given = text_from_field(definition->text), *found = NULL;
+    if (definition->kind == PB__NAME_KIND__NAME_KERNEL) {
+        found = symbols_demangle(given);
+    } else if (definition->kind == PB__NAME_KIND__NAME_NATIVE && !given[0]) {
+        char *file = text_from_field(definition->file);
+        found = symbols_describe(file, definition->address);
+        found = found ? found : text_format("%s+0x%" PRIx64, basename(file), definition->address);
+        free(file);
+    }
+    if (!found)
+        return given;
+    char *text = text_from_bytes(found, strnlen(found, LIMIT_NAME_BYTES));
+    free(found);
+    free(given);
+    return text;
+}
+
+static void classify(struct name *name, const char *step_marker)
+{
+    if (name->kind == PB__NAME_KIND__NAME_PYTHON) {
+        name->marker = marker_of_function(name->file, name->text);
+        name->marks_step = is_step_marker(step_marker, name->text) || is_step_marker(step_marker, unqualified(name->text)) ||
+                           (strchr(step_marker, '.') && !strchr(name->text, '.') &&
+                            is_step_marker(unqualified(step_marker), name->text));
+    } else if (name->kind == PB__NAME_KIND__NAME_GC) {
+        name->marker = MARKER_GC;
+    } else if (name->kind == PB__NAME_KIND__NAME_CUDA_SYNC) {
+        name->marker = MARKER_GPU_WAIT;
+    } else if (name->kind == PB__NAME_KIND__NAME_MEMCPY) {
+        name->gpu_class = GPU_COPY;
+    } else if (name->kind == PB__NAME_KIND__NAME_KERNEL && strstr(name->text, "nccl")) {
+        name->gpu_class = GPU_COMMUNICATION;
+    }
+}
+
+void name_table_define(struct name_table *table, const Pb__Name *definition)
+{
+    uint32_t id = definition->id;
+    /* One bad byte becomes three, so a stored name may be that much longer than the limit. */
+    if (!id || id >= 1U << NAME_ID_BITS || name_table_find(table, id) != table->unknown ||
+        definition->text.len + definition->file.len + definition->module.len > 9 * LIMIT_NAME_BYTES)
+        return;
+    struct name *name = add_name(table, definition->kind, name_text_of(definition), text_from_field(definition->file),
+                                 text_from_field(definition->module));
+    name->id = id;
+    name->origin = definition->origin;
+    name->line = definition->line;
+    name->address = definition->address;
+    classify(name, table->step_marker);
+    ARRAY_EXTEND(&table->by_id, id + 1);
+    table->by_id.items[id] = name;
+}
+
+struct name *name_table_range(struct name_table *table, uint32_t domain, const char *text)
+{
+    struct name *name;
+    HASH_FIND_STR(table->ranges, text, name);
+    if (name)
+        return name;
+    if (HASH_COUNT(table->ranges) >= LIMIT_RANGE_NAMES || table->bytes > MAX_TABLE_BYTES_FOR_RANGES)
+        return table->other_ranges;
+    name = add_own_name(table, PB__NAME_KIND__NAME_RANGE, text);
+    name->line = domain < DOMAIN_NVTX_NAMED ? domain : DOMAIN_NVTX_NAMED;
+    HASH_ADD_KEYPTR(hh, table->ranges, name->text, strlen(name->text), name);
+    return name;
+}
+
+void name_describe(const struct name *name, Pb__Name *message)
+{
+    pb__name__init(message);
+    PB_SET_TEXT(message, text, name->text);
+    PB_SET_TEXT(message, file, name->file);
+    PB_SET_TEXT(message, module, name->module);
+    PB_SET(message, kind, name->kind);
+    PB_SET(message, origin, name->origin);
+    PB_SET(message, line, name->line);
+    PB_SET(message, address, name->address);
+    message->has_file = message->file.len;
+    message->has_module = message->module.len;
+    message->has_address = message->address != 0;
+}

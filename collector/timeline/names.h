@@ -1,0 +1,59 @@
+/* One process's names, each with its totals in the current window. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <uthash.h>
+
+#include "collector/timeline/array.h"
+#include "collector/timeline/markers.h"
+#include "proto/events.pb-c.h"
+
+enum gpu_class { GPU_COMPUTE, GPU_COMMUNICATION, GPU_COPY };
+
+struct name {
+    uint64_t calls, total_ns, self_ns;
+    uint32_t id;           /* unique in the table. The process's own ids are below 1 << NAME_ID_BITS */
+    uint32_t detail_frame; /* the stored frame that last defined it */
+    uint8_t marker;        /* enum marker */
+    bool marks_step;       /* LIBPROF_STEP names it */
+    uint8_t gpu_class;
+    uint64_t gpu_ns;
+    uint32_t mark; /* scratch for whoever walks the names; 0 in between */
+
+    Pb__NameKind kind;
+    Pb__Origin origin;
+    uint32_t line;
+    uint64_t address;
+    char *text, *file, *module; /* valid UTF-8, never NULL */
+    UT_hash_handle hh;          /* ranges, by their text */
+};
+
+struct name_table {
+    ARRAY(struct name *) by_id; /* may have holes */
+    ARRAY(struct name *) all;
+    struct name *ranges;
+    struct name *unknown, *running, *asleep, *thread, *other_ranges;
+    size_t bytes;
+    const char *step_marker;
+};
+
+void name_table_init(struct name_table *table, const char *step_marker);
+void name_table_free(struct name_table *table);
+
+/* Keeps the first definition of an id, and ignores one out of range. */
+void name_table_define(struct name_table *table, const Pb__Name *definition);
+
+static inline struct name *name_table_find(const struct name_table *table, uint64_t id)
+{
+    return id < table->by_id.count && table->by_id.items[id] ? table->by_id.items[id] : table->unknown;
+}
+
+/* `other_ranges` once there are too many distinct ones. */
+struct name *name_table_range(struct name_table *table, uint32_t domain, const char *text);
+
+/* The message borrows the name's strings. */
+void name_describe(const struct name *name, Pb__Name *message);
+
+/* A native frame's function, found in its file, if the name does not have one yet. The caller frees it. */
+char *name_text_of(const Pb__Name *definition);

@@ -1,0 +1,261 @@
+/* Cutting a thread's time into steps.
+ *
+ * A step ends when its last optimizer has stepped, so accumulated batches make one step, as do the two optimizers of a
+ * GAN. Which optimizer is the last is known only afterwards: each makes its end pending, and that becomes final when
+ * the next batch is fetched, when an optimizer comes round again, or at once if every known optimizer has stepped.
+ *
+ * An iteration runs from one fetch, or switch to eval mode, to the next. One with a forward pass and no training in it
+ * was an evaluation batch, and its time is taken back out of the step. */
+#include <stdio.h>
+
+#include "collector/timeline/state.h"
+#include "proto/fields.h"
+
+static uint64_t account_total(const struct account *account)
+{
+    uint64_t total = 0;
+    for (int phase = 0; phase < PHASE_COUNT; phase++)
+        total += account->phases_ns[phase];
+    return total;
+}
+
+static void account_subtract(struct account *account, const struct account *part)
+{
+    for (int phase = 0; phase < PHASE_COUNT; phase++)
+        account->phases_ns[phase] = minus_or_zero(account->phases_ns[phase], part->phases_ns[phase]);
+    account->compile_ns = minus_or_zero(account->compile_ns, part->compile_ns);
+}
+
+void steps_settle(struct timeline *timeline, struct thread *thread)
+{
+    struct stepper *stepper = &thread->stepper;
+    const struct frame *frame = top_frame(thread);
+    uint64_t elapsed_ns = stepper->settled_ns ? thread->now - stepper->settled_ns : 0;
+    stepper->settled_ns = thread->now;
+    if (stepper->started && !(frame->context & IN_EVALUATION)) {
+        stepper->account.phases_ns[frame->phase] += elapsed_ns;
+        stepper->account.compile_ns += frame->context & IN_COMPILE ? elapsed_ns : 0;
+    }
+    if (!timeline->step_count && is_lead_thread(timeline, thread)) {
+        timeline->startup_import_ns += (frame->context & FOLDED) == IN_IMPORT ? elapsed_ns : 0;
+        timeline->startup_compile_ns += !stepper->started && (frame->context & IN_COMPILE) ? elapsed_ns : 0;
+    }
+}
+
+void steps_begin(struct thread *thread)
+{
+    struct stepper *stepper = &thread->stepper;
+    if (!stepper->started) {
+        stepper->started = true;
+        stepper->start_ns = stepper->settled_ns = thread->now;
+        stepper->account = stepper->at_iteration = (struct account){0};
+    }
+}
+
+struct stage *steps_stage(struct timeline *timeline, const char *name, size_t length)
+{
+    struct stage *stage = timeline->stages;
+    while (stage < &timeline->stages[MAX_STAGES - 1] && stage->name[0] && strncmp(stage->name, name, length) != 0)
+        stage++;
+    snprintf(stage->name, sizeof stage->name, "%.*s", (int)length, name);
+    return stage;
+}
+
+static int compare_durations(const void *a, const void *b)
+{
+    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+uint64_t steps_median_ns(const struct timeline *timeline)
+{
+    uint64_t durations[STEPS_IN_MEDIAN];
+    size_t count = timeline->step_count < STEPS_IN_MEDIAN ? timeline->step_count : STEPS_IN_MEDIAN;
+    for (size_t i = 0; i < count; i++)
+        durations[i] = timeline->recent_steps[(timeline->step_count - 1 - i) % RECENT_STEPS].duration_ns;
+    qsort(durations, count, sizeof *durations, compare_durations);
+    return count ? durations[(count - 1) / 2] : 0;
+}
+
+static void describe_step(const struct timeline *timeline, const struct stepper *stepper, Pb__Step *step, struct pool *pool)
+{
+    PB_SET(step, index, timeline->step_count);
+    PB_SET(step, start_ns, stepper->start_ns);
+    PB_SET(step, end_ns, stepper->pending_ns);
+    PB_SET(step, compile_ns, stepper->at_pending.compile_ns);
+    PB_SET(step, resident_bytes, timeline->resident_bytes);
+    step->n_phases_ns = PHASE_COUNT;
+    step->phases_ns = pool_take(pool, PHASE_COUNT, sizeof *step->phases_ns);
+    memcpy(step->phases_ns, stepper->at_pending.phases_ns, sizeof stepper->at_pending.phases_ns);
+}
+
+static bool all_optimizers_have_stepped(const struct stepper *stepper)
+{
+    return stepper->optimizers_stepped == (1U << stepper->optimizer_count) - 1;
+}
+
+bool steps_preview(const struct timeline *timeline, Pb__Step *step, struct pool *pool)
+{
+    const struct stepper *stepper = timeline->stepping_thread ? &timeline->stepping_thread->stepper : NULL;
+    if (!stepper || !stepper->end_is_pending || !all_optimizers_have_stepped(stepper))
+        return false;
+    describe_step(timeline, stepper, step, pool);
+    return true;
+}
+
+static void commit_pending_end(struct timeline *timeline, struct thread *thread)
+{
+    struct stepper *stepper = &thread->stepper;
+    if (!stepper->end_is_pending)
+        return;
+    Pb__Step *step = pool_message(&timeline->unsent_pool, &pb__step__descriptor);
+    describe_step(timeline, stepper, step, &timeline->unsent_pool);
+    *ARRAY_PUSH(&timeline->unsent_steps) = step;
+
+    if (!timeline->recent_steps) {
+        timeline->recent_steps = allocate(RECENT_STEPS, sizeof *timeline->recent_steps);
+        timeline->first_step_ns = stepper->start_ns;
+    }
+    uint64_t duration_ns = account_total(&stepper->at_pending), median_ns = steps_median_ns(timeline);
+    bool is_unusual = timeline->step_count > 4 && duration_ns > 2 * median_ns && duration_ns > median_ns + 10 * NS_PER_MS;
+    timeline->unusual_steps += is_unusual;
+    timeline->recent_steps[timeline->step_count++ % RECENT_STEPS] =
+        (struct step_span){stepper->start_ns, stepper->pending_ns, duration_ns};
+
+    account_subtract(&stepper->account, &stepper->at_pending);
+    account_subtract(&stepper->at_iteration, &stepper->at_pending);
+    stepper->start_ns = stepper->pending_ns;
+    stepper->end_is_pending = stepper->stepped_in_backward = false;
+    stepper->optimizers_stepped = 0;
+    stepper->ended_step = true;
+    window_after_step(timeline, thread->now, is_unusual);
+}
+
+/* A process has one sequence of steps. The first thread to end a step owns it for as long as that thread lives. */
+static bool make_end_pending(struct timeline *timeline, struct thread *thread)
+{
+    struct stepper *stepper = &thread->stepper;
+    if (!stepper->started || (timeline->stepping_thread && timeline->stepping_thread != thread))
+        return false;
+    timeline->stepping_thread = thread;
+    timeline->progress_ns = thread->now;
+    stepper->end_is_pending = stepper->saw_training = stepper->has_trained = true;
+    stepper->pending_ns = thread->now;
+    stepper->at_pending = stepper->account;
+    return true;
+}
+
+void steps_end_now(struct timeline *timeline, struct thread *thread)
+{
+    steps_settle(timeline, thread);
+    if (make_end_pending(timeline, thread))
+        commit_pending_end(timeline, thread);
+}
+
+void steps_optimizer_begins(struct timeline *timeline, struct thread *thread, uint64_t optimizer)
+{
+    struct stepper *stepper = &thread->stepper;
+    unsigned index = 0;
+    while (index < stepper->optimizer_count && stepper->optimizers[index] != optimizer)
+        index++;
+    if (index == MAX_OPTIMIZERS)
+        index = stepper->optimizer_count = 0;
+    /* One that turns up for the first time after the step has been ended had its part in that step. */
+    stepper->joins_last_step = index == stepper->optimizer_count && stepper->ended_step && !stepper->optimizers_stepped &&
+                               stepper->fetches;
+    if (index == stepper->optimizer_count)
+        stepper->optimizers[stepper->optimizer_count++] = optimizer;
+    if (stepper->optimizers_stepped >> index & 1)
+        commit_pending_end(timeline, thread);
+    if (!stepper->joins_last_step)
+        stepper->optimizers_stepped |= 1U << index;
+}
+
+void steps_optimizer_ends(struct timeline *timeline, struct thread *thread)
+{
+    struct stepper *stepper = &thread->stepper;
+    if (timeline->step_marker[0] || stepper->joins_last_step || !make_end_pending(timeline, thread))
+        return;
+    /* In the first step, more optimizers may still turn up, unless we cannot tell them apart anyway. */
+    if (all_optimizers_have_stepped(stepper) && (timeline->step_count || !stepper->optimizer_count))
+        commit_pending_end(timeline, thread);
+}
+
+static void begin_iteration(struct stepper *stepper)
+{
+    stepper->at_iteration = stepper->account;
+    stepper->saw_forward = stepper->saw_training = stepper->ended_step = false;
+}
+
+static void end_iteration(struct timeline *timeline, struct thread *thread)
+{
+    struct stepper *stepper = &thread->stepper;
+    if (!stepper->saw_forward || stepper->saw_training || (top_frame(thread)->context & IN_NAMED_STEP) ||
+        (timeline->step_marker[0] && !stepper->has_trained))
+        return;
+    struct stage *stage = steps_stage(timeline, "evaluate", 8);
+    stage->batches++;
+    stage->total_ns += minus_or_zero(account_total(&stepper->account), account_total(&stepper->at_iteration));
+    stepper->account = stepper->at_iteration;
+    stepper->started = stepper->has_trained;
+    timeline->progress_ns = thread->now;
+}
+
+void steps_fetch(struct timeline *timeline, struct thread *thread)
+{
+    commit_pending_end(timeline, thread);
+    end_iteration(timeline, thread);
+    steps_begin(thread);
+    begin_iteration(&thread->stepper);
+    thread->stepper.fetches = true;
+}
+
+void steps_switch_mode(struct timeline *timeline, struct thread *thread, bool to_evaluation)
+{
+    struct stepper *stepper = &thread->stepper;
+    /* A switch between a forward pass and its backward pass, as for a frozen teacher, begins nothing. */
+    bool is_mid_batch = stepper->saw_forward && !stepper->saw_training && !stepper->in_eval_mode;
+    if (is_mid_batch || to_evaluation == stepper->in_eval_mode)
+        return;
+    stepper->in_eval_mode = to_evaluation;
+    bool ended_step = stepper->ended_step;
+    if (!to_evaluation)
+        end_iteration(timeline, thread);
+    begin_iteration(stepper);
+    stepper->ended_step = ended_step;
+}
+
+void steps_finish(struct timeline *timeline, struct thread *thread)
+{
+    commit_pending_end(timeline, thread);
+    if (thread->stepper.in_eval_mode)
+        end_iteration(timeline, thread);
+    thread->stepper = (struct stepper){.settled_ns = thread->now};
+    if (timeline->stepping_thread == thread && !thread->depth && thread->tid != timeline->pid)
+        timeline->stepping_thread = NULL;
+}
+
+int32_t steps_index_at(const struct timeline *timeline, uint64_t time_ns)
+{
+    const struct stepper *stepper = timeline->stepping_thread ? &timeline->stepping_thread->stepper : NULL;
+    if (!timeline->step_count) {
+        ARRAY_EACH (thread, &timeline->threads)
+            if (*thread && is_lead_thread(timeline, *thread))
+                stepper = &(*thread)->stepper;
+        if (!stepper || !stepper->started || time_ns < stepper->start_ns)
+            return -1;
+    } else if (time_ns < timeline->first_step_ns) {
+        return -1;
+    }
+    if (stepper && stepper->end_is_pending && time_ns > stepper->pending_ns && all_optimizers_have_stepped(stepper))
+        return (int32_t)timeline->step_count + 1;
+
+    uint32_t low = timeline->step_count > RECENT_STEPS ? timeline->step_count - RECENT_STEPS : 0, high = timeline->step_count;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        if (timeline->recent_steps[middle % RECENT_STEPS].end_ns < time_ns)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return (int32_t)low;
+}

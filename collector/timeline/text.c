@@ -1,0 +1,66 @@
+#include "collector/timeline/text.h"
+
+#include <err.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistr.h>
+
+#include "collector/timeline/array.h"
+
+char *text_from_bytes(const void *bytes, size_t length)
+{
+    const uint8_t *in = bytes;
+    bool is_clean = !length || (!u8_check(in, length) && !memchr(in, 0, length));
+    uint8_t *text = allocate(is_clean ? length + 1 : 3 * length + 1, 1), *out = text;
+    if (is_clean && length)
+        memcpy(text, in, length);
+    for (size_t i = 0; !is_clean && i < length;) {
+        ucs4_t character;
+        i += (size_t)u8_mbtouc(&character, in + i, length - i);
+        out += u8_uctomb(out, character ? character : 0xfffd, 4);
+    }
+    return (char *)text;
+}
+
+char *text_format(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *text;
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        errx(EXIT_FAILURE, "out of memory");
+    return text;
+}
+
+bool text_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool text_ends_with(const char *text, const char *suffix)
+{
+    size_t length = strlen(text), suffix_length = strlen(suffix);
+    return length >= suffix_length && strcmp(text + length - suffix_length, suffix) == 0;
+}
+
+void *message_copy(const void *message)
+{
+    const ProtobufCMessage *original = message;
+    if (!original)
+        return NULL;
+    uint8_t *packed = allocate(protobuf_c_message_get_packed_size(original), 1);
+    size_t length = protobuf_c_message_pack(original, packed);
+    ProtobufCMessage *copy = protobuf_c_message_unpack(original->descriptor, NULL, length, packed);
+    free(packed);
+    if (!copy)
+        errx(EXIT_FAILURE, "out of memory");
+    return copy;
+}
+
+void message_free(void *message)
+{
+    if (message)
+        protobuf_c_message_free_unpacked(message, NULL);
+}

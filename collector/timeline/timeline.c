@@ -1,0 +1,366 @@
+/* Applying events: threads and their frames. This is the collector's hot loop. */
+#include <errno.h>
+
+#include "collector/timeline/state.h"
+#include "collector/timeline/text.h"
+#include "proto/fields.h"
+
+/* Far more than a real process needs: 4,096 threads that each use 20,000 functions. */
+enum { MAX_THREAD_BYTES = 256 << 20, MAX_NAME_BYTES = 4 * LIMIT_NAME_TABLE_BYTES, MAX_NATIVE_FRAMES = 256 };
+
+struct timeline *timeline_new(uint32_t pid, const char *step_marker, struct timeline_observer observer)
+{
+    struct timeline *timeline = allocate(1, sizeof *timeline);
+    timeline->pid = pid;
+    timeline->step_marker = text_format("%s", step_marker);
+    timeline->observer = observer;
+    name_table_init(&timeline->names, timeline->step_marker);
+    tree_clear(&timeline->calls);
+    tree_clear(&timeline->range_paths);
+    return timeline;
+}
+
+int timeline_define(struct timeline *timeline, const Pb__Name *name)
+{
+    if (timeline->names.bytes > MAX_NAME_BYTES)
+        return -E2BIG;
+    name_table_define(&timeline->names, name);
+    return 0;
+}
+
+void timeline_set_resident_bytes(struct timeline *timeline, uint64_t bytes)
+{
+    timeline->resident_bytes = bytes;
+}
+
+bool timeline_knows_ring(const struct timeline *timeline, uint32_t ring)
+{
+    return ring < timeline->threads.count && timeline->threads.items[ring];
+}
+
+static struct thread *thread_of_ring(struct timeline *timeline, uint32_t ring, uint64_t now)
+{
+    if (timeline_knows_ring(timeline, ring))
+        return timeline->threads.items[ring];
+    struct thread *thread = allocate(1, sizeof *thread);
+    thread->ring = ring;
+    thread->detail_frame = timeline->detail_frame;
+    thread->now = thread->event_ns = thread->totals_ns = now;
+    thread->capacity = 16;
+    thread->frames = allocate(thread->capacity, sizeof *thread->frames);
+    thread->charged_node = tree_child(&timeline->calls, TREE_ROOT, timeline->names.thread, (uint16_t)ring, PHASE_OTHER);
+    thread->frames[0] = (struct frame){
+        .name = timeline->names.thread, .node = thread->charged_node, .line = (uint16_t)ring, .phase = PHASE_OTHER};
+    pb__collective__init(&thread->collective);
+    pb__collective__init(&thread->nccl);
+    ARRAY_EXTEND(&timeline->threads, ring + 1);
+    return timeline->threads.items[ring] = thread;
+}
+
+/* A thread's time never runs backwards, though a sample may overtake an event that was stamped before it. */
+static inline void advance(struct timeline *timeline, struct thread *thread, uint64_t now)
+{
+    if (now > thread->now) {
+        timeline->calls.nodes.items[thread->charged_node].self_ns += now - thread->now;
+        top_frame(thread)->name->self_ns += now - thread->now;
+        thread->now = now;
+    }
+}
+
+static void end_silence(struct timeline *timeline, struct thread *thread)
+{
+    thread->is_sampled = false;
+    gpu_log_host(timeline, thread, thread->now, top_frame(thread), top_frame(thread)->node);
+}
+
+__attribute__((noinline)) static bool make_room(struct timeline *timeline, struct thread *thread, const struct name *name)
+{
+    if (thread->depth == LIMIT_STACK_DEPTH || timeline->thread_bytes > MAX_THREAD_BYTES)
+        return false;
+    if (thread->depth + 1 == thread->capacity) {
+        size_t count = thread->capacity, capacity = count;
+        size_t wanted = 2 * count <= LIMIT_STACK_DEPTH ? 2 * count : LIMIT_STACK_DEPTH + 1;
+        thread->frames = array_extend(thread->frames, &count, &capacity, wanted, sizeof *thread->frames);
+        timeline->thread_bytes += (capacity - thread->capacity) * sizeof *thread->frames;
+        thread->capacity = (uint32_t)wanted;
+    }
+    timeline->thread_bytes += minus_or_zero(name->id + 1, thread->open_calls.count) * 2 * sizeof(uint16_t);
+    ARRAY_EXTEND(&thread->open_calls, name->id + 1);
+    return true;
+}
+
+static inline bool enter(struct timeline *timeline, struct thread *thread, uint64_t id, uint16_t line, bool is_call)
+{
+    struct name *name = use_name(timeline, id);
+    if (__builtin_expect(thread->depth + 1 == thread->capacity || name->id >= thread->open_calls.count, 0) &&
+        !make_room(timeline, thread, name))
+        return false;
+    if (__builtin_expect(thread->is_sampled, 0))
+        end_silence(timeline, thread);
+
+    struct frame *caller = top_frame(thread), *frame = caller + 1;
+    *frame = (struct frame){.name = name,
+                            .entered_ns = thread->now,
+                            .line = line,
+                            .context = caller->context,
+                            .phase = caller->phase,
+                            .is_outermost = thread->open_calls.items[name->id]++ == 0};
+    if (__builtin_expect(name->marker || name->marks_step, 0))
+        phases_enter(timeline, thread, frame);
+
+    frame->node = caller->node;
+    if (!(caller->context & frame->context & FOLDED)) {
+        frame->node = tree_child(&timeline->calls, caller->node, name, line, tree_phase(frame));
+        timeline->calls.nodes.items[frame->node].calls += is_call && frame->node != caller->node;
+    }
+    name->calls += is_call;
+    thread->depth++;
+    thread->charged_node = frame->node;
+    thread->event_ns = thread->now;
+    if (__builtin_expect(frame->is_marked, 0))
+        gpu_log_host(timeline, thread, thread->now, frame, frame->node);
+    return true;
+}
+
+static inline void leave(struct timeline *timeline, struct thread *thread)
+{
+    if (__builtin_expect(!thread->depth, 0))
+        return;
+    struct frame *frame = top_frame(thread);
+    if (__builtin_expect(thread->is_sampled, 0))
+        end_silence(timeline, thread);
+    if (__builtin_expect(timeline->observer.frame_ends != NULL, 0))
+        timeline->observer.frame_ends(timeline->observer.context, thread);
+    if (__builtin_expect(frame->is_marked, 0))
+        phases_exit(timeline, thread, frame);
+
+    if (frame->is_outermost)
+        frame->name->total_ns += thread->now - (frame->entered_ns > thread->totals_ns ? frame->entered_ns : thread->totals_ns);
+    thread->open_calls.items[frame->name->id]--;
+    frame[-1].children_ns += thread->now - frame->entered_ns;
+    thread->depth--;
+    thread->charged_node = frame[-1].node;
+    thread->event_ns = thread->now;
+    thread->native_frames.count = 0;
+}
+
+/* Frames that end unseen have not finished their work: an optimizer that was killed has made no step. */
+static void cut_stack(struct timeline *timeline, struct thread *thread, uint64_t depth)
+{
+    steps_settle(timeline, thread);
+    while (thread->depth > depth) {
+        top_frame(thread)->is_marked &= top_frame(thread)->name->marker == MARKER_STAGE;
+        leave(timeline, thread);
+    }
+}
+
+static void end_thread(struct timeline *timeline, struct thread *thread)
+{
+    ranges_close_thread(timeline, thread);
+    cut_stack(timeline, thread, 0);
+    steps_finish(timeline, thread);
+    collectives_forget(thread);
+    free(thread->name);
+    thread->name = NULL;
+    thread->tid = 0;
+    thread->is_sampled = false;
+    thread->charged_node = top_frame(thread)->node;
+}
+
+static void introduce_thread(struct timeline *timeline, struct thread *thread, const struct note *note)
+{
+    if (thread->tid && thread->tid != (uint32_t)note->args[0])
+        end_thread(timeline, thread);
+    thread->tid = (uint32_t)note->args[0];
+    if (note->text_length) {
+        free(thread->name);
+        thread->name = text_from_bytes(note->text, note->text_length < 128 ? note->text_length : 128);
+    }
+}
+
+/* The whole silence goes to the line that a sample finds, from the last event up to the next. */
+static void take_sample(struct timeline *timeline, struct thread *thread, const struct note *note)
+{
+    const struct frame *frame = top_frame(thread);
+    thread->is_sampled = true;
+    thread->sampled_line = (uint16_t)note->args[0];
+    thread->is_asleep = note->args[1];
+    if (thread->depth && !(frame->context & FOLDED))
+        thread->charged_node =
+            tree_child(&timeline->calls, frame->node, thread->is_asleep ? timeline->names.asleep : timeline->names.running,
+                       thread->sampled_line, tree_phase(frame));
+    gpu_log_host(timeline, thread, thread->now, frame, thread->charged_node);
+}
+
+static void take_exception(struct timeline *timeline, struct thread *thread, const struct note *note)
+{
+    const struct name *origin = use_name(timeline, note->args[0]);
+    bool is_main = thread->tid == timeline->pid || thread == timeline->stepping_thread;
+    /* One that a launcher wraps and raises again says less than the first. */
+    bool hides_better_one = timeline->exception && origin->origin != PB__ORIGIN__ORIGIN_USER &&
+                            thread->now - timeline->exception->time_ns < 5 * NS_PER_S;
+    if (!is_main || hides_better_one)
+        return;
+    struct pool pool = {0};
+    Pb__Exception exception = PB__EXCEPTION__INIT;
+    exception.text = pool_keep(&pool, text_from_bytes(note->text, note->text_length));
+    exception.origin = note->args[0] ? stack_frame_of(origin, (uint32_t)note->args[1], &pool) : NULL;
+    PB_SET(&exception, time_ns, thread->now);
+    PB_SET(&exception, step, timeline->step_count + thread->stepper.end_is_pending);
+    message_free(timeline->exception);
+    timeline->exception = message_copy(&exception);
+    pool_free(&pool);
+}
+
+__attribute__((noinline)) static bool apply_note(struct timeline *timeline, struct thread *thread, const struct note *note,
+                                                 uint64_t now)
+{
+    if (note->type == NOTE_SAMPLE)
+        take_sample(timeline, thread, note);
+    advance(timeline, thread, now);
+
+    switch (note->type) {
+    case NOTE_THREAD:
+        introduce_thread(timeline, thread, note);
+        break;
+    case NOTE_THREAD_END:
+        end_thread(timeline, thread);
+        break;
+    case NOTE_STACK_CUT:
+        cut_stack(timeline, thread, note->args[0]);
+        break;
+    case NOTE_OPEN_FRAME:
+        return enter(timeline, thread, note->args[0], (uint16_t)note->args[1], false);
+    case NOTE_RANGES_LOST:
+        ranges_close_thread(timeline, thread);
+        break;
+    case NOTE_RANGE_PUSH:
+    case NOTE_RANGE_POP:
+    case NOTE_RANGE_START:
+    case NOTE_RANGE_END:
+    case NOTE_MARK:
+        ranges_apply(timeline, thread, note);
+        break;
+    case NOTE_LAUNCH:
+    case NOTE_GPU_OP:
+    case NOTE_GPU_CLOCK:
+    case NOTE_GPU_MEMORY:
+        gpu_apply(timeline, thread, note);
+        break;
+    case NOTE_NCCL:
+        collectives_announce_nccl(thread, note);
+        break;
+    case NOTE_COLLECTIVE:
+        collectives_describe(thread, note);
+        break;
+    case NOTE_OPTIMIZER:
+        if (top_frame(thread)->is_marked && top_frame(thread)->name->marker == MARKER_OPTIMIZER_STEP)
+            steps_optimizer_begins(timeline, thread, note->args[0]);
+        break;
+    case NOTE_EXCEPTION:
+        take_exception(timeline, thread, note);
+        break;
+    case NOTE_NATIVE_STACK:
+        for (unsigned i = 0; i < note->arg_count && thread->native_frames.count < MAX_NATIVE_FRAMES; i++) {
+            struct name *name = use_name(timeline, note->args[i]);
+            *ARRAY_PUSH(&thread->native_frames) = name;
+        }
+        break;
+    default:
+        break;
+    }
+    return true;
+}
+
+int timeline_apply(struct timeline *timeline, const Pb__Batch *batch, struct time_span *span)
+{
+    *span = (struct time_span){batch->start_ns, batch->start_ns};
+    if (batch->ring >= LIMIT_THREADS)
+        return -EBADMSG;
+    struct thread *thread = thread_of_ring(timeline, batch->ring, batch->start_ns);
+    if (!timeline->first_ns)
+        timeline->first_ns = timeline->window_start_ns = batch->start_ns;
+
+    timeline->earliest_ns = batch->start_ns;
+    struct batch_reader reader = batch_reader_of(batch);
+    const uint64_t start_ns = batch->start_ns, tick_ns = batch->tick_ns_q24;
+    uint64_t ticks = 0;
+    uint32_t count = 0;
+    bool fits = true;
+    for (; count < batch->count && fits; count++) {
+        uint32_t op = (uint32_t)column_read(&reader.ops, &reader.malformed);
+        ticks += column_read(&reader.deltas, &reader.malformed);
+        uint64_t now = start_ns + (uint64_t)(__extension__(unsigned __int128) ticks * tick_ns >> 24);
+        if (op_kind(op) == EVENT_NOTE) {
+            struct note note;
+            batch_read_note(&reader, op, &note);
+            if (reader.malformed)
+                break;
+            fits = apply_note(timeline, thread, &note, now);
+            continue;
+        }
+        uint16_t line = op_kind(op) == EVENT_ENTER_AT ? (uint16_t)column_read(&reader.args, &reader.malformed) : 0;
+        if (reader.malformed)
+            break;
+        advance(timeline, thread, now);
+        if (op_kind(op) == EVENT_EXIT)
+            leave(timeline, thread);
+        else
+            fits = enter(timeline, thread, op_name(op), line, true);
+    }
+    timeline->events += count;
+    *span = (struct time_span){timeline->earliest_ns, thread->now};
+    return reader.malformed ? -EBADMSG : fits ? 0 : -E2BIG;
+}
+
+void timeline_finish(struct timeline *timeline, uint64_t end_ns, bool died)
+{
+    ARRAY_EACH (thread, &timeline->threads) {
+        if (!*thread)
+            continue;
+        advance(timeline, *thread, end_ns);
+        end_thread(timeline, *thread);
+    }
+    ranges_close_started(timeline, end_ns);
+    if (died)
+        gpu_count_undelivered(timeline);
+
+    struct pool pool = {0};
+    Pb__Record record = PB__RECORD__INIT;
+    gpu_summarize(timeline, GPU_SETTLE_ALL, &record, &pool);
+    if (record.n_gpu_steps && timeline->observer.summary)
+        timeline->observer.summary(timeline->observer.context, &record);
+    pool_free(&pool);
+    window_close(timeline, end_ns);
+}
+
+void timeline_free(struct timeline *timeline)
+{
+    timeline->observer = (struct timeline_observer){0};
+    ARRAY_EACH (thread, &timeline->threads) {
+        if (!*thread)
+            continue;
+        end_thread(timeline, *thread);
+        ARRAY_FREE(&(*thread)->open_calls);
+        ARRAY_FREE(&(*thread)->ranges);
+        ARRAY_FREE(&(*thread)->native_frames);
+    }
+    ranges_close_started(timeline, 0);
+    ARRAY_EACH (thread, &timeline->threads) {
+        free(*thread ? (*thread)->frames : NULL);
+        free(*thread);
+    }
+    ARRAY_FREE(&timeline->threads);
+    ARRAY_FREE(&timeline->new_names);
+    ARRAY_FREE(&timeline->unsent_steps);
+    ARRAY_FREE(&timeline->unsent_collectives);
+    pool_free(&timeline->unsent_pool);
+    gpu_free(timeline->gpu);
+    tree_free(&timeline->calls);
+    tree_free(&timeline->range_paths);
+    name_table_free(&timeline->names);
+    message_free(timeline->exception);
+    free(timeline->recent_steps);
+    free(timeline->step_marker);
+    free(timeline);
+}

@@ -1,0 +1,87 @@
+/* One process's events, merged: frames, ranges and GPU work on one clock, with the steps and phases that they make.
+ * Live, imported and stored events all come through here. Nothing in them is trusted. */
+#pragma once
+
+#include "collector/timeline/names.h"
+#include "collector/timeline/pool.h"
+#include "proto/batch.h"
+#include "proto/store.pb-c.h"
+
+struct timeline;
+struct thread;
+struct open_range;
+
+/* A kernel, copy or memset, joined to its launch. */
+struct gpu_operation {
+    const struct name *name;
+    uint64_t start_ns, end_ns, bytes;
+    uint32_t device, stream, correlation, graph;
+    uint64_t launch; /* its launch's number in this timeline, from 1; 0 if it has none */
+    uint64_t launch_ns;
+    int32_t step;
+    enum phase phase;
+    const struct name *function, *module, *range; /* the innermost of each, or NULL */
+    uint32_t line;                                /* in `function` */
+    const Pb__Collective *collective;
+};
+
+/* Any of these may be NULL. What they are given lasts for the call, except names, which last as long as the timeline. */
+struct timeline_observer {
+    void *context;
+    void (*summary)(void *context, Pb__Record *record);
+    void (*frame_ends)(void *context, struct thread *thread); /* its innermost frame, at thread->now */
+    void (*range_ends)(void *context, struct thread *thread, const struct open_range *range, uint64_t end_ns);
+    void (*mark)(void *context, struct thread *thread, const char *text);
+    void (*gpu_operation)(void *context, const struct gpu_operation *operation);
+    void (*gpu_memory)(void *context, uint64_t time_ns, uint32_t device, uint64_t bytes);
+};
+
+/* `step_marker` is the value of LIBPROF_STEP, or "". */
+struct timeline *timeline_new(uint32_t pid, const char *step_marker, struct timeline_observer observer);
+void timeline_free(struct timeline *timeline);
+
+struct time_span {
+    uint64_t first_ns, last_ns;
+};
+
+/* Both return 0, or -EBADMSG or -E2BIG after taking what was sound. The batch's times are on the run's clock.
+ * `span` gets the time that the batch tells about, which for GPU records lies before the batch itself. */
+int timeline_define(struct timeline *timeline, const Pb__Name *name);
+int timeline_apply(struct timeline *timeline, const Pb__Batch *batch, struct time_span *span);
+
+bool timeline_knows_ring(const struct timeline *timeline, uint32_t ring);
+
+/* For the summaries of steps. */
+void timeline_set_resident_bytes(struct timeline *timeline, uint64_t bytes);
+
+/* Hands the observer the summaries that are complete. */
+void timeline_summarize(struct timeline *timeline, uint64_t now_ns);
+
+/* Fills a record with the summaries that are not complete yet, and leaves them open. */
+void timeline_preview(struct timeline *timeline, Pb__Record *record, struct pool *pool);
+
+/* Ends every open frame and range, and hands over the last summaries. `died` says that whatever CUPTI held is lost. */
+void timeline_finish(struct timeline *timeline, uint64_t end_ns, bool died);
+
+/* Fills the fields of a process that the events tell, apart from its position. */
+void timeline_describe(const struct timeline *timeline, Pb__Process *process, struct pool *pool);
+Pb__Position *timeline_position(const struct timeline *timeline, struct pool *pool);
+
+/* For noticing hangs, and steps worth keeping. */
+struct timeline_pulse {
+    uint64_t progress_ns; /* when a step or an evaluation batch last ended, or a collective began */
+    uint64_t median_step_ns;
+    uint64_t unusual_steps;
+    uint64_t exception_ns;
+    Pb__Wait wait;
+    uint64_t waiting_since_ns;
+};
+
+struct timeline_pulse timeline_pulse(const struct timeline *timeline);
+
+/* Stored frames stand alone. Call this before applying a batch that goes into frame number `frame`: if the ring is new
+ * to that frame, it builds a batch that restates the ring's thread, and returns true. */
+bool timeline_restate(struct timeline *timeline, uint32_t frame, uint32_t ring, struct batch_builder *builder);
+
+/* Call this after applying it: adds the names that the frame uses and has not defined. */
+void timeline_take_new_names(struct timeline *timeline, Pb__Record *record, struct pool *pool);
