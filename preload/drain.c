@@ -128,7 +128,7 @@ void drain_queue_observation(uint32_t ring, uint64_t tick, enum note_type type, 
     batch_begin(&builder, ring);
     PB_SET(&builder.batch, start_tick, tick);
     batch_add_note(&builder, 0, type, args, count, NULL, 0);
-    queue_batch();
+    link_count_records(queue_batch());
 }
 
 void drain_restart(void)

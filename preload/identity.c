@@ -189,11 +189,11 @@ bool identity_has_news(void)
     return has_news;
 }
 
-static uint64_t resident_bytes(void)
+static uint64_t second_number_in(const char *path)
 {
-    char statm[128];
-    const char *resident = small_file_read("/proc/self/statm", statm, sizeof statm) > 0 ? strchr(statm, ' ') : NULL;
-    return resident ? strtoull(resident, NULL, 10) * (uint64_t)getpagesize() : 0;
+    char text[128];
+    const char *second = small_file_read(path, text, sizeof text) > 0 ? strchr(text, ' ') : NULL;
+    return second ? strtoull(second, NULL, 10) : 0;
 }
 
 Pb__Status *identity_status(void)
@@ -219,6 +219,7 @@ Pb__Status *identity_status(void)
     copy.status.n_losses = LOSS_KIND_COUNT;
     copy.status.sources = source_list;
     copy.status.n_sources = SOURCE_COUNT;
-    PB_SET(&copy.status, resident_bytes, resident_bytes());
+    PB_SET(&copy.status, resident_bytes, second_number_in("/proc/self/statm") * (uint64_t)getpagesize());
+    PB_SET(&copy.status, run_delay_ns, second_number_in("/proc/self/schedstat"));
     return &copy.status;
 }

@@ -46,7 +46,7 @@ enum note_type {
     NOTE_GPU_CLOCK,    /* the time, at this event, on the clock of NOTE_GPU_OP. Without any, that is the run's clock */
     NOTE_GPU_MEMORY,   /* device, bytes now allocated on it, the time on the GPU's clock or 0 for now */
     NOTE_NCCL,         /* communicator hash or 0, bytes; operation. Describes the thread's next NCCL kernel */
-    NOTE_COLLECTIVE,   /* group's sequence number + 1 or 0, group size; group. Describes the innermost frame */
+    NOTE_COLLECTIVE,   /* group's sequence number + 1 or 0, its size, async_op; group. Describes the innermost frame */
     NOTE_OPTIMIZER,    /* identity of the optimizer that the innermost frame steps */
     NOTE_EXCEPTION,    /* name and line that raised it; type and message. It left the outermost user frame */
     NOTE_NATIVE_STACK, /* up to LIMIT_RECORD_ARGS names, outermost first, under the innermost frame. May repeat */

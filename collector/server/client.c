@@ -202,7 +202,7 @@ static void take_status(struct client *client, const Pb__Status *status)
     process->status = message_copy(status);
     if (status->resident_bytes > process->peak_resident_bytes)
         PB_SET(process, peak_resident_bytes, status->resident_bytes);
-    timeline_set_resident_bytes(client->recording->timeline, status->resident_bytes);
+    timeline_set_usage(client->recording->timeline, status->resident_bytes, status->run_delay_ns);
 }
 
 static int take_from_client(struct client *client, Pb__ToCollector *message)

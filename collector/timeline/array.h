@@ -18,7 +18,7 @@
 #define ARRAY_PUSH(array) (ARRAY_EXTEND(array, (array)->count + 1), &(array)->items[(array)->count - 1])
 
 #define ARRAY_EACH(item, array)                                                                                        \
-    for (__typeof__((array)->items)(item) = (array)->items; (item) && (item) < (array)->items + (array)->count; (item)++)
+    for (__auto_type(item) = (array)->items; (item) && (item) < (array)->items + (array)->count; (item)++)
 
 #define ARRAY_SORT(array, compare)                                                                                     \
     ((array)->count ? qsort((array)->items, (array)->count, sizeof *(array)->items, compare) : (void)0)

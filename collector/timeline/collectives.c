@@ -103,6 +103,7 @@ void collectives_describe(struct thread *thread, const struct note *note)
         return;
     collective->group = short_text(note);
     PB_SET(collective, group_size, (uint32_t)note->args[1]);
+    PB_SET(collective, is_async, note->args[2] != 0);
     if (note->args[0])
         PB_SET(collective, sequence, note->args[0] - 1);
 }
@@ -167,6 +168,7 @@ const Pb__Collective *collectives_add_kernel(struct timeline *timeline, const Pb
     if (!collective.operation)
         collective.operation = (char *)operation_of_kernel(operation->name);
     PB_SET(&collective, on_gpu, true);
+    PB_SET(&collective, is_async, false);
     PB_SET(&collective, step, operation->step);
     PB_SET(&collective, entry_ns, operation->start_ns);
     PB_SET(&collective, end_ns, operation->end_ns);

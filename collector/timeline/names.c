@@ -98,6 +98,9 @@ void name_table_define(struct name_table *table, const Pb__Name *definition)
     struct name *name = add_name(table, definition->kind, name_text_of(definition), text_from_field(definition->file),
                                  text_from_field(definition->module));
     name->id = id;
+    if (name->module[0] && !table->module_call_id)
+        table->module_call_id = id;
+    name->recursion_id = name->module[0] ? table->module_call_id : id;
     name->origin = definition->origin;
     name->line = definition->line;
     name->address = definition->address;

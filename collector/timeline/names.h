@@ -14,6 +14,7 @@ enum gpu_class { GPU_COMPUTE, GPU_COMMUNICATION, GPU_COPY };
 struct name {
     uint64_t calls, total_ns, self_ns;
     uint32_t id;           /* unique in the table. The process's own ids are below 1 << NAME_ID_BITS */
+    uint32_t recursion_id; /* under which its open frames are counted: all module calls are one function */
     uint32_t detail_frame; /* the stored frame that last defined it */
     uint8_t marker;        /* enum marker */
     bool marks_step;       /* LIBPROF_STEP names it */
@@ -34,6 +35,7 @@ struct name_table {
     ARRAY(struct name *) all;
     struct name *ranges;
     struct name *unknown, *running, *asleep, *thread, *other_ranges;
+    uint32_t module_call_id;
     size_t bytes;
     const char *step_marker;
 };

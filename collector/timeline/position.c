@@ -124,6 +124,7 @@ void timeline_describe(const struct timeline *timeline, Pb__Process *process, st
     PB_SET(process, import_ns, timeline->startup_import_ns);
     PB_SET(process, compile_ns, timeline->startup_compile_ns);
     process->exception = timeline->exception;
+    process->step_marker = timeline->step_marker;
     process->n_losses = LOSS_KIND_COUNT;
     process->losses = memcpy(pool_take(pool, 1, sizeof timeline->losses), timeline->losses, sizeof timeline->losses);
     process->stages = pool_messages(pool, &pb__stage__descriptor, MAX_STAGES);

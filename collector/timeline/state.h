@@ -115,7 +115,7 @@ struct timeline {
     char *step_marker;
     size_t thread_bytes;
     uint64_t events, losses[LOSS_KIND_COUNT];
-    uint64_t resident_bytes;
+    uint64_t resident_bytes, run_delay_ns;
     struct open_range *started_ranges;
 
     uint64_t earliest_ns; /* that the present batch tells about */

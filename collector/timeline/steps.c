@@ -83,6 +83,7 @@ static void describe_step(const struct timeline *timeline, const struct stepper 
     PB_SET(step, end_ns, stepper->pending_ns);
     PB_SET(step, compile_ns, stepper->at_pending.compile_ns);
     PB_SET(step, resident_bytes, timeline->resident_bytes);
+    PB_SET(step, run_delay_ns, timeline->run_delay_ns);
     step->n_phases_ns = PHASE_COUNT;
     step->phases_ns = pool_take(pool, PHASE_COUNT, sizeof *step->phases_ns);
     memcpy(step->phases_ns, stepper->at_pending.phases_ns, sizeof stepper->at_pending.phases_ns);

@@ -28,9 +28,10 @@ int timeline_define(struct timeline *timeline, const Pb__Name *name)
     return 0;
 }
 
-void timeline_set_resident_bytes(struct timeline *timeline, uint64_t bytes)
+void timeline_set_usage(struct timeline *timeline, uint64_t resident_bytes, uint64_t run_delay_ns)
 {
-    timeline->resident_bytes = bytes;
+    timeline->resident_bytes = resident_bytes;
+    timeline->run_delay_ns = run_delay_ns;
 }
 
 bool timeline_knows_ring(const struct timeline *timeline, uint32_t ring)
@@ -84,15 +85,15 @@ __attribute__((noinline)) static bool make_room(struct timeline *timeline, struc
         timeline->thread_bytes += (capacity - thread->capacity) * sizeof *thread->frames;
         thread->capacity = (uint32_t)wanted;
     }
-    timeline->thread_bytes += minus_or_zero(name->id + 1, thread->open_calls.count) * 2 * sizeof(uint16_t);
-    ARRAY_EXTEND(&thread->open_calls, name->id + 1);
+    timeline->thread_bytes += minus_or_zero(name->recursion_id + 1, thread->open_calls.count) * 2 * sizeof(uint16_t);
+    ARRAY_EXTEND(&thread->open_calls, name->recursion_id + 1);
     return true;
 }
 
 static inline bool enter(struct timeline *timeline, struct thread *thread, uint64_t id, uint16_t line, bool is_call)
 {
     struct name *name = use_name(timeline, id);
-    if (__builtin_expect(thread->depth + 1 == thread->capacity || name->id >= thread->open_calls.count, 0) &&
+    if (__builtin_expect(thread->depth + 1 == thread->capacity || name->recursion_id >= thread->open_calls.count, 0) &&
         !make_room(timeline, thread, name))
         return false;
     if (__builtin_expect(thread->is_sampled, 0))
@@ -104,7 +105,7 @@ static inline bool enter(struct timeline *timeline, struct thread *thread, uint6
                             .line = line,
                             .context = caller->context,
                             .phase = caller->phase,
-                            .is_outermost = thread->open_calls.items[name->id]++ == 0};
+                            .is_outermost = thread->open_calls.items[name->recursion_id]++ == 0};
     if (__builtin_expect(name->marker || name->marks_step, 0))
         phases_enter(timeline, thread, frame);
 
@@ -136,7 +137,7 @@ static inline void leave(struct timeline *timeline, struct thread *thread)
 
     if (frame->is_outermost)
         frame->name->total_ns += thread->now - (frame->entered_ns > thread->totals_ns ? frame->entered_ns : thread->totals_ns);
-    thread->open_calls.items[frame->name->id]--;
+    thread->open_calls.items[frame->name->recursion_id]--;
     frame[-1].children_ns += thread->now - frame->entered_ns;
     thread->depth--;
     thread->charged_node = frame[-1].node;

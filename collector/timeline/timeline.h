@@ -5,6 +5,7 @@
 #include "collector/timeline/names.h"
 #include "collector/timeline/pool.h"
 #include "proto/batch.h"
+#include "proto/clock.h"
 #include "proto/store.pb-c.h"
 
 struct timeline;
@@ -52,10 +53,13 @@ int timeline_apply(struct timeline *timeline, const Pb__Batch *batch, struct tim
 bool timeline_knows_ring(const struct timeline *timeline, uint32_t ring);
 
 /* For the summaries of steps. */
-void timeline_set_resident_bytes(struct timeline *timeline, uint64_t bytes);
+void timeline_set_usage(struct timeline *timeline, uint64_t resident_bytes, uint64_t run_delay_ns);
 
 /* Hands the observer the summaries that are complete. */
 void timeline_summarize(struct timeline *timeline, uint64_t now_ns);
+
+/* For a timeline with no summary observer, from time to time. */
+void timeline_discard_summaries(struct timeline *timeline);
 
 /* Fills a record with the summaries that are not complete yet, and leaves them open. */
 void timeline_preview(struct timeline *timeline, Pb__Record *record, struct pool *pool);

@@ -189,6 +189,13 @@ void timeline_summarize(struct timeline *timeline, uint64_t now_ns)
         window_close(timeline, now_ns);
 }
 
+void timeline_discard_summaries(struct timeline *timeline)
+{
+    hand_over(timeline, &(Pb__Record)PB__RECORD__INIT);
+    if (is_crowded(timeline))
+        replant(timeline);
+}
+
 void timeline_preview(struct timeline *timeline, Pb__Record *record, struct pool *pool)
 {
     record->window = describe_window(timeline, timeline->window_start_ns, pool);

@@ -1,6 +1,7 @@
 #include "preload/python/probes.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 
 #include "preload/identity.h"
 #include "preload/python/frames.h"
@@ -11,7 +12,7 @@
 struct probe_call {
     struct writer *writer;
     struct open_frame *frame; /* already entered, except for a rule that renames it */
-    py_object *argument;      /* NULL if the function has no such argument */
+    py_object *argument, *option; /* either may be NULL */
 };
 
 struct rule {
@@ -19,7 +20,8 @@ struct rule {
     const char *functions; /* each between spaces */
     const char *argument;
     void (*at_entry)(struct probe_call call);
-    void (*at_exit)(void); /* runs if at_entry is NULL or sets FRAME_PROBE_AT_EXIT */
+    void (*at_exit)(struct writer *writer); /* runs if at_entry is NULL or sets FRAME_PROBE_AT_EXIT */
+    const char *option;    /* a second argument, which the function need not have */
 };
 
 static bool is_instance_of(const py_object *object, const char *class_name)
@@ -44,6 +46,11 @@ static void name_module(struct probe_call call)
             code_name_for_module((py_object *)call.frame->identity, call.frame->name, object_type_name(call.argument));
 }
 
+static void end_label(struct writer *writer)
+{
+    writer_note(writer, NOTE_RANGE_POP, &(uint64_t){DOMAIN_LABEL}, 1, NULL, 0);
+}
+
 static void enter_profiler_context(struct probe_call call)
 {
     if (!is_instance_of(call.argument, "record_function"))
@@ -56,7 +63,7 @@ static void enter_profiler_context(struct probe_call call)
 static void exit_profiler_context(struct probe_call call)
 {
     if (is_instance_of(call.argument, "record_function"))
-        writer_note(call.writer, NOTE_RANGE_POP, &(uint64_t){DOMAIN_LABEL}, 1, NULL, 0);
+        end_label(call.writer);
     else if (is_instance_of(call.argument, "profile"))
         call.frame->flags |= FRAME_PROBE_AT_EXIT;
 }
@@ -68,8 +75,9 @@ static void yield_cupti(struct probe_call call)
         cuda_source_yield();
 }
 
-static void reclaim_cupti(void)
+static void reclaim_cupti(struct writer *writer)
 {
+    (void)writer;
     if (source_is_wanted(PB__SOURCE__SOURCE_CUDA))
         cuda_source_reclaim();
 }
@@ -99,7 +107,37 @@ static void set_default_group(struct probe_call call)
 
 static void describe_collective(struct probe_call call)
 {
-    process_group_describe(call.writer, call.argument);
+    py.Py_IncRef(call.option);
+    process_group_describe(call.writer, call.argument, python_take_integer(call.option) > 0);
+}
+
+/* FSDP2 puts its module's name in labels of its own. These are the same for FSDP1, by the module's class. */
+static void label_fsdp1(struct probe_call call, const char *operation)
+{
+    py_object *module = python_attribute(call.argument, "_fully_sharded_module");
+    if (module) {
+        char label[128];
+        snprintf(label, sizeof label, "FSDP::%s (%.80s)", operation, object_type_name(module));
+        writer_note(call.writer, NOTE_RANGE_PUSH, &(uint64_t){DOMAIN_LABEL}, 1, label, strlen(label));
+        call.frame->flags |= FRAME_PROBE_AT_EXIT;
+    }
+    py.Py_DecRef(module);
+}
+
+static void label_fsdp1_gather(struct probe_call call)
+{
+    label_fsdp1(call, "all_gather");
+}
+
+static void label_fsdp1_reduce(struct probe_call call)
+{
+    label_fsdp1(call, "reduce");
+}
+
+static void read_environment(struct writer *writer)
+{
+    (void)writer;
+    identity_read_launcher_variables();
 }
 
 static void become_worker(struct probe_call call)
@@ -122,25 +160,27 @@ static const char COLLECTIVES[] =
     " all_to_all all_to_all_single barrier monitored_barrier ";
 
 static const struct rule RULES[] = {
-    {"*/torch/nn/modules/module.py", " _call_impl ", "self", name_module, NULL},
-    {"*/torch/autograd/profiler.py", " __enter__ ", "self", enter_profiler_context, NULL},
-    {"*/torch/autograd/profiler.py", " __exit__ ", "self", exit_profiler_context, reclaim_cupti},
-    {"*/torch/autograd/profiler.py", " _prepare_trace ", "self", yield_cupti, NULL},
-    {"*lightning*/profilers/*.py", " start ", "action_name", start_action, NULL},
-    {"*lightning*/profilers/*.py", " stop ", "action_name", stop_action, NULL},
-    {"*/torch/optim/optimizer.py", " wrapper ", "args", identify_optimizer, NULL},
-    {"*/torch/*grad_scaler.py", " step ", "optimizer", identify_optimizer, NULL},
-    {"*/torch/distributed/distributed_c10d.py", " _update_default_pg ", "pg", set_default_group, NULL},
-    {"*/torch/distributed/distributed_c10d.py", COLLECTIVES, "group", describe_collective, NULL},
-    {"*/torch/utils/data/_utils/worker.py", " _worker_loop ", "worker_id", become_worker, NULL},
-    {"*/threading.py", " _bootstrap_inner ", "self", name_thread, NULL},
-    {"*[/ ]os[.>]*", " __setitem__ ", "key", NULL, identity_read_launcher_variables},
+    {"*/torch/nn/modules/module.py", " _call_impl ", "self", name_module, NULL, NULL},
+    {"*/torch/autograd/profiler.py", " __enter__ ", "self", enter_profiler_context, NULL, NULL},
+    {"*/torch/autograd/profiler.py", " __exit__ ", "self", exit_profiler_context, reclaim_cupti, NULL},
+    {"*/torch/autograd/profiler.py", " _prepare_trace ", "self", yield_cupti, NULL, NULL},
+    {"*lightning*/profilers/*.py", " start ", "action_name", start_action, NULL, NULL},
+    {"*lightning*/profilers/*.py", " stop ", "action_name", stop_action, NULL, NULL},
+    {"*/torch/optim/optimizer.py", " wrapper ", "args", identify_optimizer, NULL, NULL},
+    {"*/torch/*grad_scaler.py", " step ", "optimizer", identify_optimizer, NULL, NULL},
+    {"*/torch/distributed/distributed_c10d.py", " _update_default_pg ", "pg", set_default_group, NULL, NULL},
+    {"*/torch/distributed/distributed_c10d.py", COLLECTIVES, "group", describe_collective, NULL, "async_op"},
+    {"*/torch/distributed/fsdp/_flat_param.py", " _all_gather_flat_param ", "self", label_fsdp1_gather, end_label, NULL},
+    {"*/torch/distributed/fsdp/_runtime_utils.py", " _reduce_grad ", "handle", label_fsdp1_reduce, end_label, NULL},
+    {"*/torch/utils/data/_utils/worker.py", " _worker_loop ", "worker_id", become_worker, NULL, NULL},
+    {"*/threading.py", " _bootstrap_inner ", "self", name_thread, NULL, NULL},
+    {"*[/ ]os[.>]*", " __setitem__ ", "key", NULL, read_environment, NULL},
 };
 
 /* A rule, and where one function keeps the argument that the rule reads. Probe 0 is none. */
 static struct probe {
     const struct rule *rule;
-    ssize_t local;
+    ssize_t local, option_local;
 } probes[FRAME_PROBE_MASK + 1];
 static unsigned probe_count = 1;
 
@@ -181,14 +221,14 @@ unsigned probe_for_code(py_object *code, const char *file)
     struct probe wanted = {0};
     for (size_t i = 0; i < COUNT_OF(RULES) && !wanted.rule && function.bytes[0]; i++)
         if (is_listed(RULES[i].functions, function) && fnmatch(RULES[i].file, file, 0) == 0)
-            wanted = (struct probe){&RULES[i], local_named(code, RULES[i].argument)};
+            wanted = (struct probe){&RULES[i], local_named(code, RULES[i].argument), RULES[i].option ? local_named(code, RULES[i].option) : -1};
     python_text_release(function);
     /* A generator's arguments may be gone when it resumes. */
     if (!wanted.rule || wanted.local < 0 || (int_at(code, layout.code_flags) & CODE_IS_RESUMABLE))
         return 0;
 
     for (unsigned i = 1; i < probe_count; i++)
-        if (probes[i].rule == wanted.rule && probes[i].local == wanted.local)
+        if (probes[i].rule == wanted.rule && probes[i].local == wanted.local && probes[i].option_local == wanted.option_local)
             return i;
     if (probe_count == COUNT_OF(probes))
         return 0;
@@ -196,23 +236,27 @@ unsigned probe_for_code(py_object *code, const char *file)
     return probe_count++;
 }
 
+static py_object *local_of(const py_frame *frame, ssize_t index)
+{
+    py_object *local = index < 0 ? NULL : reference_at(frame, layout.frame_locals + (int)index * (int)sizeof(void *));
+    return local && object_type(local) == py.cell_type ? pointer_at(local, CELL_CONTENT) : local;
+}
+
 void probe_enter(struct writer *writer, struct open_frame entered, const py_frame *frame)
 {
     const struct probe *probe = &probes[entered.flags & FRAME_PROBE_MASK];
     const struct rule *rule = probe->rule;
-    py_object *argument = reference_at(frame, layout.frame_locals + (int)probe->local * (int)sizeof(void *));
-    if (argument && object_type(argument) == py.cell_type)
-        argument = pointer_at(argument, CELL_CONTENT);
+    py_object *argument = local_of(frame, probe->local), *option = local_of(frame, probe->option_local);
 
     struct saved_error saved = python_error_save();
     writer->in_hook = true;
     if (rule->at_entry == name_module)
-        name_module((struct probe_call){writer, &entered, argument});
+        name_module((struct probe_call){writer, &entered, argument, option});
     if (!rule->at_entry)
         entered.flags |= FRAME_PROBE_AT_EXIT;
     writer_enter(writer, entered);
     if (rule->at_entry && rule->at_entry != name_module && frames_top(writer))
-        rule->at_entry((struct probe_call){writer, frames_top(writer), argument});
+        rule->at_entry((struct probe_call){writer, frames_top(writer), argument, option});
     writer->in_hook = false;
     python_error_restore(saved);
 }
@@ -220,6 +264,6 @@ void probe_enter(struct writer *writer, struct open_frame entered, const py_fram
 void probe_exit(struct writer *writer, unsigned probe)
 {
     writer->in_hook = true;
-    probes[probe].rule->at_exit();
+    probes[probe].rule->at_exit(writer);
     writer->in_hook = false;
 }

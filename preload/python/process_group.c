@@ -38,7 +38,7 @@ void process_group_learn_rank(py_object *group)
     py.Py_DecRef(found);
 }
 
-void process_group_describe(struct writer *writer, py_object *group)
+void process_group_describe(struct writer *writer, py_object *group, bool is_async)
 {
     /* A backend that keeps no count answers with a C++ exception, which is slow. */
     static bool has_sequence_numbers = true;
@@ -50,8 +50,8 @@ void process_group_describe(struct writer *writer, py_object *group)
         has_sequence_numbers = sequence >= 0;
         py_object *name = python_attribute(group, "group_name");
         struct python_text text = python_text_of(name);
-        const uint64_t args[] = {(uint64_t)(sequence + 1), size > 0 ? (uint64_t)size : 0};
-        writer_note(writer, NOTE_COLLECTIVE, args, 2, text.bytes, text.length);
+        const uint64_t args[] = {(uint64_t)(sequence + 1), size > 0 ? (uint64_t)size : 0, is_async};
+        writer_note(writer, NOTE_COLLECTIVE, args, 3, text.bytes, text.length);
         python_text_release(text);
         py.Py_DecRef(name);
     }

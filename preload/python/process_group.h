@@ -8,4 +8,4 @@
 void process_group_learn_rank(py_object *group);
 
 /* Writes the NOTE_COLLECTIVE for a call with this `group` argument. */
-void process_group_describe(struct writer *writer, py_object *group);
+void process_group_describe(struct writer *writer, py_object *group, bool is_async);

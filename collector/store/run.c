@@ -1,0 +1,190 @@
+/* Reading a run's files: which frames of which parts, and whether they are all there. */
+#include "collector/store/run.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "collector/store/frames.h"
+#include "collector/store/machine.h"
+#include "collector/timeline/text.h"
+#include "proto/clock.h"
+
+enum {
+    STALE_AFTER_S = 30, /* a live file from another machine, whose clock may differ a little */
+    CHECKED_DETAIL_BYTES = 64 << 20,
+};
+
+struct reading {
+    struct run *run;
+    struct part *part;
+    ARRAY(Pb__Record *) live;
+    uint32_t last_frame, frames_read, highest_frame;
+    struct frame_faults faults;
+};
+
+static void keep_live_record(void *context, const Pb__Record *record)
+{
+    struct reading *reading = context;
+    *ARRAY_PUSH(&reading->live) = message_copy(record);
+}
+
+/* Frames written since the live file would count its open windows twice. */
+static bool precedes_live_file(void *context, const struct frame_header *header)
+{
+    struct reading *reading = context;
+    if (header->number > reading->last_frame)
+        return false;
+    reading->frames_read++;
+    reading->highest_frame = header->number > reading->highest_frame ? header->number : reading->highest_frame;
+    return true;
+}
+
+static void take_record(void *context, const Pb__Record *record)
+{
+    struct reading *reading = context;
+    run_take_record(reading->run, reading->part, record);
+}
+
+static bool is_locked(const char *folder)
+{
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool locked = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (fd >= 0)
+        close(fd);
+    return locked;
+}
+
+static bool is_being_written(const struct part *part, bool was_locked)
+{
+    const Pb__Part *info = part->info;
+    bool is_from_here = info->boot_id && strcmp(info->boot_id, machine_this()->boot_id) == 0;
+    return !info->closed &&
+           (was_locked || (!is_from_here && clock_ns(CLOCK_REALTIME) < info->written_realtime_ns + STALE_AFTER_S * NS_PER_S));
+}
+
+/* The report needs no detail, but should say if it is damaged. Sizes are cheap to check; checksums, in a small run. */
+static void check_detail(struct part *part)
+{
+    uint64_t checked_bytes = 0;
+    for (size_t i = 0; i < part->info->n_detail; i++) {
+        const Pb__Segment *segment = part->info->detail[i];
+        char *path = segment_path(part->path, DETAIL_PREFIX, segment->number);
+        struct stat file;
+        struct frame_faults faults = {0};
+        if (stat(path, &file) == 0) {
+            if ((checked_bytes += segment->bytes) <= CHECKED_DETAIL_BYTES)
+                frames_read(path, segment->bytes, (struct frame_visitor){0}, &faults);
+            part->damaged_frames += faults.damaged + (faults.ends_mid_frame || (uint64_t)file.st_size < segment->bytes);
+        }
+        free(path);
+    }
+}
+
+static void read_summaries(struct reading *reading, const Pb__Part *live_part)
+{
+    struct part *part = reading->part;
+    reading->last_frame = live_part ? live_part->summary_frames : UINT32_MAX;
+    struct frame_faults faults = {0};
+    path_list segments = folder_list(part->path, SUMMARY_PREFIX);
+    ARRAY_EACH (segment, &segments)
+        frames_read(*segment, UINT64_MAX, (struct frame_visitor){reading, precedes_live_file, take_record}, &faults);
+    path_list_free(&segments);
+
+    uint32_t expected = live_part ? live_part->summary_frames : reading->highest_frame + faults.ends_mid_frame;
+    uint32_t missing = (uint32_t)minus_or_zero(expected, reading->frames_read);
+    part->damaged_frames += missing > faults.damaged ? missing : faults.damaged;
+    reading->faults.newer_version |= faults.newer_version;
+}
+
+/* Returns the format version, if that is too new to read. */
+static uint32_t read_part(struct run *run, struct part *part)
+{
+    struct reading reading = {.run = run, .part = part};
+    bool was_locked = is_locked(part->path);
+    char *live_path = text_format("%s/" LIVE_FILE, part->path);
+    int error = frames_read(live_path, UINT64_MAX, (struct frame_visitor){&reading, NULL, keep_live_record}, &reading.faults);
+    free(live_path);
+    const Pb__Part *live_part = reading.live.count ? reading.live.items[0]->part : NULL;
+    part->damaged_frames += reading.faults.damaged + reading.faults.ends_mid_frame;
+    part->damaged_frames += !error && !live_part && !part->damaged_frames;
+
+    part->info = message_copy(&(Pb__Part)PB__PART__INIT);
+    read_summaries(&reading, live_part);
+    ARRAY_EACH (record, &reading.live) {
+        if (live_part)
+            run_take_record(run, part, *record);
+    }
+    ARRAY_EACH (record, &reading.live)
+        message_free(*record);
+    ARRAY_FREE(&reading.live);
+    part->is_being_written = is_being_written(part, was_locked);
+    check_detail(part);
+    return reading.faults.newer_version;
+}
+
+static bool share_host(const struct part *a, const struct part *b)
+{
+    size_t length = (size_t)(basename(a->path) - a->path);
+    return strncmp(a->path, b->path, length) == 0 && basename(b->path) == b->path + length;
+}
+
+char *run_read(struct run *run, const char *folder)
+{
+    run->path = run->path ? run->path : text_format("%s", folder);
+    path_list paths = run_parts(folder);
+    char *problem = paths.count ? NULL : text_format("%s holds no recording", folder);
+    size_t first = run->parts.count;
+    ARRAY_EACH (path, &paths) {
+        struct part *part = allocate(1, sizeof *part);
+        part->path = *path;
+        bool is_new_host = run->parts.count == first || !share_host(run->parts.items[run->parts.count - 1], part);
+        run->host_count += is_new_host;
+        part->host = run->host_count - 1;
+        *ARRAY_PUSH(&run->parts) = part;
+        uint32_t version = read_part(run, part);
+        if (version && !problem)
+            problem = text_format("%s is in format %u, and this prof reads up to %d: use a newer one", folder, version,
+                                  FORMAT_VERSION);
+    }
+    ARRAY_FREE(&paths);
+    for (size_t i = run->parts.count; i-- > first + 1;) {
+        const struct part *later = run->parts.items[i];
+        if (run->parts.items[i - 1]->host == later->host)
+            run->parts.items[i - 1]->age = later->age + !later->info->continues;
+    }
+    return problem;
+}
+
+void run_free(struct run *run)
+{
+    HASH_CLEAR(hh, run->process_table);
+    HASH_CLEAR(hh, run->symbol_table);
+    ARRAY_EACH (slot, &run->processes) {
+        struct process *process = *slot;
+        ARRAY_EACH (window, &process->windows) {
+            free(window->totals);
+            free(window->nodes);
+        }
+        ARRAY_FREE(&process->windows);
+        ARRAY_FREE(&process->steps);
+        ARRAY_FREE(&process->gpu);
+        ARRAY_FREE(&process->collectives);
+        message_free(process->info);
+        free(process);
+    }
+    ARRAY_EACH (part, &run->parts) {
+        message_free((*part)->info);
+        free((*part)->path);
+        free(*part);
+    }
+    ARRAY_EACH (symbol, &run->symbols)
+        free(*symbol);
+    ARRAY_FREE(&run->processes);
+    ARRAY_FREE(&run->parts);
+    ARRAY_FREE(&run->symbols);
+    free(run->path);
+    *run = (struct run){0};
+}

@@ -1,0 +1,236 @@
+/* Turning summary records into the structures of run.h. A record may hold anything. */
+#include "collector/store/run.h"
+
+#include "collector/timeline/text.h"
+
+/* Steps are kept by index, so an index may run only so far ahead of those that we have seen. */
+enum { MAX_STEP_GAP = 1 << 16 };
+
+static struct symbol *intern(struct run *run, const Pb__Name *name)
+{
+    char *text = text_from_field(name->text), *file = text_from_field(name->file), *module = text_from_field(name->module);
+    /* One block holds the key and, after its numbers, the three strings. */
+    const uint32_t numbers[] = {name->kind, name->line};
+    size_t sizes[] = {strlen(text) + 1, strlen(file) + 1, strlen(module) + 1};
+    size_t key_size = sizeof numbers + sizes[0] + sizes[1] + sizes[2];
+    struct symbol *symbol = allocate(1, sizeof *symbol + key_size), *known;
+    char *key = (char *)(symbol + 1), *next = mempcpy(key, numbers, sizeof numbers);
+    symbol->text = memcpy(next, text, sizes[0]);
+    symbol->file = memcpy(next += sizes[0], file, sizes[1]);
+    symbol->module = memcpy(next + sizes[1], module, sizes[2]);
+    free(text);
+    free(file);
+    free(module);
+
+    HASH_FIND(hh, run->symbol_table, key, key_size, known);
+    if (known) {
+        free(symbol);
+        return known;
+    }
+    symbol->kind = name->kind;
+    symbol->origin = name->origin;
+    symbol->line = name->line;
+    symbol->index = (uint32_t)run->symbols.count;
+    *ARRAY_PUSH(&run->symbols) = symbol;
+    HASH_ADD_KEYPTR(hh, run->symbol_table, key, key_size, symbol);
+    Pb__Name plain = *name;
+    plain.module.len = 0;
+    symbol->function = name->module.len ? intern(run, &plain) : symbol;
+    return symbol;
+}
+
+static const char *intern_text(struct run *run, char *text)
+{
+    Pb__Name name = PB__NAME__INIT;
+    name.kind = PB__NAME_KIND__NAME_THREAD;
+    name.text = (ProtobufCBinaryData){text ? strlen(text) : 0, (uint8_t *)text};
+    return intern(run, &name)->text;
+}
+
+static bool window_is_whole(const Pb__Window *window)
+{
+    size_t names = window->n_names, nodes = window->n_node_name;
+    bool is_whole = window->n_calls == names && window->n_total_ns == names && window->n_self_ns == names &&
+                    window->n_gpu_ns == names && window->n_node_parent == nodes && window->n_node_line == nodes &&
+                    window->n_node_phase == nodes && window->n_node_calls == nodes && window->n_node_self_ns == nodes &&
+                    window->n_node_gpu_idle_ns == nodes;
+    for (size_t i = 0; i < nodes && is_whole; i++)
+        is_whole = window->node_name[i] < names && window->node_parent[i] <= i;
+    return is_whole;
+}
+
+static void take_window(struct run *run, struct process *process, const Pb__Window *stored)
+{
+    struct window window = {
+        .start_ns = stored->start_ns,
+        .end_ns = stored->end_ns,
+        .first_step = stored->first_step + process->step_offset,
+        .end_step = stored->end_step + process->step_offset,
+        .lead_thread = stored->lead_thread,
+        .total_count = stored->n_names,
+        .node_count = stored->n_node_name,
+        .totals = allocate(stored->n_names, sizeof(struct total)),
+        .nodes = allocate(stored->n_node_name, sizeof(struct call_node)),
+    };
+    for (size_t i = 0; i < window.total_count; i++)
+        window.totals[i] = (struct total){intern(run, stored->names[i]), stored->calls[i], stored->total_ns[i],
+                                          stored->self_ns[i], stored->gpu_ns[i]};
+    for (size_t i = 0; i < window.node_count; i++)
+        window.nodes[i] = (struct call_node){
+            .symbol = window.totals[stored->node_name[i]].symbol,
+            .calls = stored->node_calls[i],
+            .self_ns = stored->node_self_ns[i],
+            .gpu_idle_ns = stored->node_gpu_idle_ns[i],
+            .parent = stored->node_parent[i] ? (int32_t)(i - stored->node_parent[i]) : -1,
+            .line = (uint16_t)stored->node_line[i],
+            .phase = (uint8_t)stored->node_phase[i],
+        };
+    *ARRAY_PUSH(&process->windows) = window;
+}
+
+static void copy_phases(uint64_t *to, const uint64_t *from, size_t count)
+{
+    for (size_t phase = 0; phase < count; phase++)
+        to[phase < PHASE_COUNT ? phase : PHASE_OTHER] += from[phase];
+}
+
+static void take_step(struct process *process, const Pb__Step *stored)
+{
+    size_t index = (size_t)stored->index + process->step_offset;
+    if (index > process->steps.count + MAX_STEP_GAP)
+        return;
+    ARRAY_EXTEND(&process->steps, index + 1);
+    struct step *step = &process->steps.items[index];
+    *step = (struct step){.start_ns = stored->start_ns,
+                          .end_ns = stored->end_ns,
+                          .compile_ns = stored->compile_ns,
+                          .resident_bytes = stored->resident_bytes,
+                          .run_delay_ns = stored->run_delay_ns};
+    copy_phases(step->phases_ns, stored->phases_ns, stored->n_phases_ns);
+}
+
+void gpu_figures_add(struct gpu_figures *sum, const struct gpu_figures *part)
+{
+    sum->kernels += part->kernels;
+    sum->operations += part->operations;
+    sum->unattributed += part->unattributed;
+    __builtin_add_overflow(sum->compute_ns, part->compute_ns, &sum->compute_ns);
+    __builtin_add_overflow(sum->exposed_comm_ns, part->exposed_comm_ns, &sum->exposed_comm_ns);
+    __builtin_add_overflow(sum->exposed_copy_ns, part->exposed_copy_ns, &sum->exposed_copy_ns);
+    __builtin_add_overflow(sum->idle_ns, part->idle_ns, &sum->idle_ns);
+    copy_phases(sum->launched_ns, part->launched_ns, PHASE_COUNT);
+    copy_phases(sum->idle_during_ns, part->idle_during_ns, PHASE_COUNT);
+    sum->device_bytes = part->device_bytes > sum->device_bytes ? part->device_bytes : sum->device_bytes;
+}
+
+static void take_gpu_step(struct process *process, const Pb__GpuStep *stored)
+{
+    size_t index = stored->step < 0 ? 0 : (size_t)stored->step + process->step_offset + 1;
+    if (index > process->steps.count + MAX_STEP_GAP)
+        return;
+    struct gpu_figures figures = {
+        .kernels = stored->kernels,
+        .operations = stored->operations,
+        .unattributed = stored->unattributed,
+        .compute_ns = (int64_t)stored->compute_ns,
+        .exposed_comm_ns = (int64_t)(stored->compute_or_comm_ns - stored->compute_ns),
+        .exposed_copy_ns = (int64_t)(stored->busy_ns - stored->compute_or_comm_ns),
+        .idle_ns = stored->idle_ns,
+        .device_bytes = stored->device_bytes,
+    };
+    copy_phases(figures.launched_ns, stored->launched_ns, stored->n_launched_ns);
+    copy_phases(figures.idle_during_ns, stored->idle_during_ns, stored->n_idle_during_ns);
+    ARRAY_EXTEND(&process->gpu, index + 1);
+    gpu_figures_add(&process->gpu.items[index], &figures);
+}
+
+static void take_collective(struct run *run, struct process *process, const Pb__Collective *stored)
+{
+    *ARRAY_PUSH(&process->collectives) = (struct collective){
+        .operation = intern_text(run, stored->operation),
+        .group = intern_text(run, stored->group),
+        .module = intern_text(run, stored->module),
+        .entry_ns = stored->entry_ns,
+        .end_ns = stored->end_ns > stored->entry_ns ? stored->end_ns : stored->entry_ns,
+        .bytes = stored->bytes,
+        .sequence = stored->has_sequence ? stored->sequence + 1 : 0,
+        .step = stored->step < 0 ? -1 : (int32_t)(((uint32_t)stored->step + process->step_offset) & INT32_MAX),
+        .group_size = stored->group_size,
+        .on_gpu = stored->on_gpu,
+        .inferred = stored->inferred,
+        .is_async = stored->is_async,
+    };
+}
+
+static void take_description(struct process *process, const Pb__Process *stored)
+{
+    Pb__Status no_status = PB__STATUS__INIT;
+    Pb__Process whole = *stored;
+    whole.status = stored->status ? stored->status : &no_status;
+    message_free(process->info);
+    process->info = message_copy(&whole);
+
+    process->events = process->earlier_events + whole.events;
+    for (size_t kind = 0; kind < LOSS_KIND_COUNT; kind++)
+        process->losses[kind] = process->earlier_losses[kind] + (kind < whole.n_losses ? whole.losses[kind] : 0) +
+                                (kind < whole.status->n_losses ? whole.status->losses[kind] : 0);
+    process->losses[LOSS_COLLECTOR_GONE] += minus_or_zero(whole.earlier_records, process->earlier_events);
+}
+
+/* A new collector counts this process's steps and events from 0 again. */
+static void begin_reconnection(struct process *process)
+{
+    process->reconnections++;
+    process->step_offset = (uint32_t)process->steps.count;
+    process->earlier_events = process->events;
+    for (size_t kind = 0; kind < process->info->n_losses && kind < LOSS_KIND_COUNT; kind++)
+        process->earlier_losses[kind] += process->info->losses[kind];
+    process->info->n_losses = 0;
+    process->info->ending = PB__ENDING__ENDING_NONE;
+}
+
+struct process *run_find_process(const struct run *run, uint64_t id)
+{
+    struct process *process;
+    HASH_FIND(hh, run->process_table, &id, sizeof id, process);
+    return process;
+}
+
+static struct process *process_for(struct run *run, const struct part *part, const Pb__Record *record)
+{
+    struct process *process = run_find_process(run, record->process_id);
+    if (!process) {
+        process = allocate(1, sizeof *process);
+        process->id = record->process_id;
+        take_description(process, &(Pb__Process)PB__PROCESS__INIT);
+        *ARRAY_PUSH(&run->processes) = process;
+        HASH_ADD(hh, run->process_table, id, sizeof process->id, process);
+    } else if (process->part != part || process->info->ending != PB__ENDING__ENDING_NONE) {
+        begin_reconnection(process);
+    }
+    process->part = part;
+    return process;
+}
+
+void run_take_record(struct run *run, struct part *part, const Pb__Record *record)
+{
+    if (record->part) {
+        message_free(part->info);
+        part->info = message_copy(record->part);
+    }
+    if (!record->has_process_id)
+        return;
+    struct process *process = process_for(run, part, record);
+    for (size_t i = 0; i < record->n_steps; i++)
+        take_step(process, record->steps[i]);
+    for (size_t i = 0; i < record->n_gpu_steps; i++)
+        take_gpu_step(process, record->gpu_steps[i]);
+    for (size_t i = 0; i < record->n_collectives; i++)
+        take_collective(run, process, record->collectives[i]);
+    if (record->window && window_is_whole(record->window))
+        take_window(run, process, record->window);
+    else if (record->window)
+        part->damaged_frames++;
+    if (record->process)
+        take_description(process, record->process);
+}

@@ -1,0 +1,55 @@
+/* The numbers that a report gives for a rank and for the job. */
+#pragma once
+
+#include "tools/analysis/job.h"
+
+struct rank_figures {
+    uint32_t steps; /* how many the means are over */
+    double mean_ns, p50_ns, p99_ns, phases_ns[PHASE_COUNT];
+    double wait_ns, transfer_ns; /* in collectives, per step */
+    struct gpu_figures gpu;          /* over the whole selection */
+    struct gpu_figures gpu_in_steps; /* over the steps of the means */
+    uint64_t startup_ns, import_ns, compile_ns;
+};
+
+struct rank_figures rank_figures(const struct job *job, const struct rank *rank);
+
+struct gpu_figures gpu_in_steps(const struct process *process, uint32_t first_step, uint32_t end_step);
+
+static inline double gpu_busy_ns(const struct gpu_figures *gpu)
+{
+    return (double)gpu->compute_ns + (double)gpu->exposed_comm_ns + (double)gpu->exposed_copy_ns;
+}
+
+static inline double gpu_span_ns(const struct gpu_figures *gpu)
+{
+    return gpu_busy_ns(gpu) + (double)gpu->idle_ns;
+}
+
+/* "traced", or why there is no GPU data. */
+const char *gpu_status(const struct process *process);
+
+/* Sorts the values. 0 if there are none. */
+double quantile(double *values, size_t count, double fraction);
+
+struct collective_figures {
+    const char *operation, *module;
+    uint64_t calls, bytes, wait_ns, transfer_ns;
+    bool on_gpu;
+};
+
+typedef ARRAY(struct collective_figures) collective_table;
+
+/* By operation and module, over the selected ranks. Most costly first. */
+collective_table collective_figures(const struct job *job);
+
+struct losses {
+    uint64_t events, lost, by_kind[LOSS_KIND_COUNT];
+    uint32_t damaged_frames;
+    ARRAY(const char *) not_seen; /* each thing that was not recorded, with the reason */
+};
+
+extern const char *const LOSS_KEYS[LOSS_KIND_COUNT];
+
+/* losses.c */
+struct losses job_losses(const struct job *job);

@@ -1,0 +1,256 @@
+#include "tools/analysis/job.h"
+
+#include <signal.h>
+
+#include "collector/timeline/text.h"
+#include "proto/clock.h"
+#include "proto/fields.h"
+#include "tools/analysis/matching.h"
+#include "tools/terminal.h"
+
+enum { MAX_WARMUP_STEPS = 3, DEATH_CAUSES_HANG_WITHIN_S = 5 };
+
+const char *const ROLE_NAMES[] = {"helper", "launcher", "rank", "worker"};
+const char *const JOB_STATE_NAMES[] = {"running", "finished", "hung", "died"};
+
+bool process_is_running(const struct process *process)
+{
+    return process->info->ending == PB__ENDING__ENDING_NONE && process->part->is_being_written;
+}
+
+/* multiprocessing's forked children leave through os._exit(), whose code an older kernel does not tell us. */
+static bool left_as_fork_child(const Pb__Position *position)
+{
+    const Pb__ThreadStack *stack = position && position->n_stacks ? position->stacks[0] : NULL;
+    const Pb__Name *name = stack && stack->n_frames ? stack->frames[stack->n_frames - 1]->name : NULL;
+    const char *file = name ? phrase_keep(text_from_field(name->file)) : "";
+    return text_ends_with(file, "multiprocessing/popen_fork.py") || text_ends_with(file, "multiprocessing/forkserver.py");
+}
+
+bool process_has_died(const struct process *process)
+{
+    const Pb__Process *info = process->info;
+    if (info->ending == PB__ENDING__ENDING_NONE)
+        return !process->part->is_being_written;
+    if (info->ending == PB__ENDING__ENDING_UNKNOWN)
+        return info->exception || !left_as_fork_child(info->position);
+    return info->ending == PB__ENDING__ENDING_SIGNAL || (info->ending == PB__ENDING__ENDING_EXIT && info->code != 0);
+}
+
+uint64_t process_end_ns(const struct process *process)
+{
+    return process->info->end_ns ? process->info->end_ns : process->part->info->written_ns;
+}
+
+const char *process_host(const struct process *process)
+{
+    return process->part->info->host ? process->part->info->host : "";
+}
+
+static const char *signal_name(int number)
+{
+    static const char *const names[] = {
+        [SIGHUP] = "SIGHUP",   [SIGINT] = "SIGINT",   [SIGQUIT] = "SIGQUIT", [SIGILL] = "SIGILL",   [SIGABRT] = "SIGABRT",
+        [SIGBUS] = "SIGBUS",   [SIGFPE] = "SIGFPE",   [SIGKILL] = "SIGKILL", [SIGUSR1] = "SIGUSR1", [SIGSEGV] = "SIGSEGV",
+        [SIGUSR2] = "SIGUSR2", [SIGPIPE] = "SIGPIPE", [SIGALRM] = "SIGALRM", [SIGTERM] = "SIGTERM", [SIGXCPU] = "SIGXCPU",
+    };
+    return (unsigned)number < COUNT_OF(names) && names[number] ? names[number] : phrase("signal %d", number);
+}
+
+const char *process_ending_text(const struct process *process)
+{
+    switch (process->info->ending) {
+    case PB__ENDING__ENDING_NONE:
+        return process_is_running(process) ? "is running" : "vanished together with its collector";
+    case PB__ENDING__ENDING_EXIT:
+        return phrase("exited with code %d", process->info->code);
+    case PB__ENDING__ENDING_SIGNAL:
+        return phrase("was killed by %s", signal_name(process->info->code));
+    case PB__ENDING__ENDING_EXEC:
+        return "replaced itself with another program";
+    case PB__ENDING__ENDING_DETACH:
+        return "stopped recording";
+    default:
+        return "ended without a normal exit";
+    }
+}
+
+const char *member_title(const struct member *member)
+{
+    const char *own = member->role == ROLE_WORKER ? phrase("worker %u", member->process->info->status->worker_id)
+                                                  : ROLE_NAMES[member->role];
+    return !member->rank ? own : phrase(member->role == ROLE_RANK ? "rank %u" : "rank %u %s", member->rank->number, own);
+}
+
+uint64_t run_start_ns(const struct run *run)
+{
+    uint64_t start_ns = UINT64_MAX;
+    ARRAY_EACH (part, &run->parts)
+        start_ns = (*part)->info->started_ns < start_ns ? (*part)->info->started_ns : start_ns;
+    return start_ns;
+}
+
+uint64_t run_end_ns(const struct run *run)
+{
+    uint64_t end_ns = 0;
+    ARRAY_EACH (part, &run->parts)
+        end_ns = (*part)->info->written_ns > end_ns ? (*part)->info->written_ns : end_ns;
+    return end_ns;
+}
+
+bool run_lacks_ranks(const struct run *run)
+{
+    uint32_t count = 0, size = 0;
+    ARRAY_EACH (process, &run->processes) {
+        const Pb__Status *status = (*process)->info->status;
+        count += status->has_group_rank;
+        size = status->group_size > size ? status->group_size : size;
+    }
+    return count < size;
+}
+
+bool runs_are_one_job(const struct run *a, const struct run *b)
+{
+    bool meet = false;
+    ARRAY_EACH (ours, &a->processes) {
+        ARRAY_EACH (theirs, &b->processes) {
+            const Pb__Status *x = (*ours)->info->status, *y = (*theirs)->info->status;
+            if (x->has_group_rank && y->has_group_rank && x->group_rank == y->group_rank)
+                return false;
+            meet |= x->rendezvous && x->rendezvous == y->rendezvous && x->group_size && x->group_size == y->group_size;
+        }
+    }
+    uint64_t clock_slack_ns = 60 * NS_PER_S;
+    return meet && run_start_ns(a) < run_end_ns(b) + clock_slack_ns && run_start_ns(b) < run_end_ns(a) + clock_slack_ns;
+}
+
+static enum job_state find_state(const struct job *job)
+{
+    bool is_running = false, all_ranks_finished = true;
+    uint64_t hang_ns = UINT64_MAX, death_ns = UINT64_MAX, unhung_death_ns = UINT64_MAX;
+    ARRAY_EACH (member, &job->members)
+        is_running |= process_is_running(member->process) && member->role != ROLE_HELPER && member->role != ROLE_WORKER;
+    ARRAY_EACH (rank, &job->ranks) {
+        const struct process *process = rank->process;
+        uint64_t end_ns = process_has_died(process) ? job_time(job, process, process_end_ns(process)) : UINT64_MAX;
+        uint64_t since_ns = process->info->hang ? job_time(job, process, process->info->hang->since_ns) : UINT64_MAX;
+        all_ranks_finished &= end_ns == UINT64_MAX && process->info->ending == PB__ENDING__ENDING_EXIT;
+        hang_ns = since_ns < hang_ns ? since_ns : hang_ns;
+        death_ns = end_ns < death_ns ? end_ns : death_ns;
+        unhung_death_ns = !process->info->hang && end_ns < unhung_death_ns ? end_ns : unhung_death_ns;
+    }
+    /* A hang outranks the deaths that it causes, but not one that caused it. */
+    if (hang_ns != UINT64_MAX && !all_ranks_finished && unhung_death_ns > hang_ns + DEATH_CAUSES_HANG_WITHIN_S * NS_PER_S)
+        return JOB_HUNG;
+    if (death_ns != UINT64_MAX)
+        return JOB_DIED;
+    return is_running || (!job->members.count && job->run->parts.items[0]->is_being_written) ? JOB_RUNNING : JOB_FINISHED;
+}
+
+static int compare_attempts(const void *first, const void *second)
+{
+    const struct attempt *a = first, *b = second;
+    return a->age != b->age ? COMPARE(b->age, a->age) : COMPARE(a->restart_count, b->restart_count);
+}
+
+static void list_attempts(struct job *job)
+{
+    ARRAY_EACH (slot, &job->run->processes) {
+        struct attempt attempt = {.age = (*slot)->part->age, .restart_count = (*slot)->info->status->restart_count};
+        bool is_new = true;
+        ARRAY_EACH (known, &job->attempts)
+            is_new &= compare_attempts(known, &attempt) != 0;
+        if (is_new)
+            *ARRAY_PUSH(&job->attempts) = attempt;
+    }
+    ARRAY_EXTEND(&job->attempts, 1);
+    ARRAY_SORT(&job->attempts, compare_attempts);
+}
+
+static void take_attempt(struct job *job, struct attempt *attempt)
+{
+    ARRAY_EACH (rank, &job->ranks)
+        ARRAY_FREE(&rank->workers);
+    job->members.count = job->ranks.count = 0;
+    ARRAY_EACH (slot, &job->run->processes) {
+        const Pb__Status *status = (*slot)->info->status;
+        /* An elastic launcher outlives its restarts, and has no count of them. */
+        if ((*slot)->part->age == attempt->age && (!status->has_restart_count || status->restart_count == attempt->restart_count))
+            ARRAY_PUSH(&job->members)->process = *slot;
+    }
+    job_find_ranks(job);
+    attempt->state = find_state(job);
+    attempt->start_ns = job->ranks.count ? job->ranks.items[0].process->info->start_ns : run_start_ns(job->run);
+    ARRAY_EACH (rank, &job->ranks)
+        if (rank->process->steps.count > attempt->steps)
+            attempt->steps = (uint32_t)rank->process->steps.count;
+}
+
+static void choose_steps(struct rank *rank, const struct selection *selection)
+{
+    const struct process *process = rank->process;
+    uint32_t count = (uint32_t)process->steps.count, warmup = count > 1 && !process->info->imported;
+    while (warmup && warmup < MAX_WARMUP_STEPS && warmup + 1 < count && process->steps.items[warmup].compile_ns)
+        warmup++;
+    rank->warmup_steps = selection->has_steps ? 0 : warmup;
+    rank->end_step = selection->has_steps && selection->end_step < count ? selection->end_step : count;
+    rank->first_step = !selection->has_steps ? warmup : selection->first_step < count ? selection->first_step : count;
+}
+
+static char *apply_selection(struct job *job)
+{
+    const struct selection *selection = &job->selection;
+    bool has_rank = false, has_step = false;
+    uint32_t *numbers = allocate(job->ranks.count, sizeof *numbers);
+    ARRAY_EACH (rank, &job->ranks) {
+        numbers[rank - job->ranks.items] = rank->number;
+        rank->is_selected = !selection->ranks.count;
+        ARRAY_EACH (range, &selection->ranks)
+            rank->is_selected |= rank->number >= range->first && rank->number <= range->last;
+        choose_steps(rank, selection);
+        has_rank |= rank->is_selected;
+        /* The step that a rank is in, or died in, may be asked for too. */
+        has_step |= rank->is_selected && rank->process->steps.count && selection->first_step <= rank->process->steps.count;
+    }
+    ARRAY_EACH (member, &job->members)
+        member->is_selected = member->rank ? member->rank->is_selected : !selection->ranks.count;
+    const char *known_ranks = phrase_numbers(numbers, job->ranks.count);
+    free(numbers);
+
+    uint32_t steps = job->attempts.items[job->attempt].steps;
+    if (selection->ranks.count && !has_rank)
+        return text_format("the run has no such rank; it has %s", known_ranks[0] ? known_ranks : "none");
+    if (selection->has_steps && !has_step)
+        return steps ? text_format("the run has no such step; it has 0:%u", steps) : text_format("the run has no steps");
+    return NULL;
+}
+
+struct job *job_new(struct run *run, struct selection selection, char **problem)
+{
+    struct job *job = (struct job *)phrase_keep(allocate(1, sizeof *job));
+    *job = (struct job){.run = run, .selection = selection, .hosts = allocate(run->host_count, sizeof *job->hosts)};
+    list_attempts(job);
+    if (selection.attempt > job->attempts.count) {
+        *problem = text_format("the run has %s", phrase_count(job->attempts.count, "attempt"));
+        return NULL;
+    }
+    job->attempt = (selection.attempt ? selection.attempt : job->attempts.count) - 1;
+    ARRAY_EACH (attempt, &job->attempts)
+        if (attempt != &job->attempts.items[job->attempt])
+            take_attempt(job, attempt);
+    take_attempt(job, &job->attempts.items[job->attempt]);
+
+    job->script = job->ranks.count ? phrase_keep(text_from_field(job->ranks.items[0].process->info->script)) : "";
+    ARRAY_EACH (member, &job->members) {
+        const Pb__Process *info = member->process->info;
+        uint32_t size = info->status->has_group_size ? info->status->group_size : info->status->world_size;
+        job->world_size = member->role == ROLE_RANK && size > job->world_size ? size : job->world_size;
+        /* A spawned rank is a `python -c`. */
+        if (member->role == ROLE_LAUNCHER && strcmp(job->script, "python") == 0)
+            job->script = phrase_keep(text_from_field(info->script));
+    }
+    job_match_collectives(job);
+    job->state = job->attempts.items[job->attempt].state = find_state(job);
+    *problem = apply_selection(job);
+    return *problem ? NULL : job;
+}

@@ -1,0 +1,105 @@
+/* One attempt of a run, seen as a job: ranks with their workers, on one clock. */
+#pragma once
+
+#include "collector/store/run.h"
+
+struct rank_range {
+    uint32_t first, last;
+};
+
+/* All zero selects everything in the newest attempt. */
+struct selection {
+    ARRAY(struct rank_range) ranks;
+    bool has_steps;
+    uint32_t first_step, end_step;
+    uint32_t attempt; /* from 1 */
+};
+
+enum role { ROLE_HELPER, ROLE_LAUNCHER, ROLE_RANK, ROLE_WORKER };
+enum job_state { JOB_RUNNING, JOB_FINISHED, JOB_HUNG, JOB_DIED };
+
+extern const char *const ROLE_NAMES[], *const JOB_STATE_NAMES[];
+
+struct member {
+    struct process *process;
+    enum role role;
+    struct rank *rank; /* the one that it is, or works for; NULL if none */
+    struct member *parent;
+    bool is_selected;
+};
+
+struct rank {
+    uint32_t number;
+    struct process *process;
+    bool is_selected;
+    ARRAY(const struct process *) workers; /* every one that it has had */
+    uint32_t most_workers;                 /* at one time */
+    uint32_t warmup_steps;
+    uint32_t first_step, end_step; /* the steps that means are taken over */
+};
+
+/* How one host's clock differs from that of the lowest rank's host, from some time on. */
+struct clock_piece {
+    uint64_t from_ns;
+    double offset_ns, drift;
+};
+
+struct host {
+    ARRAY(struct clock_piece) pieces;
+    bool is_aligned;
+    double error_ns;
+};
+
+struct attempt {
+    uint64_t start_ns;
+    enum job_state state;
+    uint32_t steps;
+    uint32_t age, restart_count;
+};
+
+struct job {
+    struct run *run;
+    struct selection selection;
+    ARRAY(struct attempt) attempts; /* oldest first */
+    size_t attempt;                 /* the one shown */
+    enum job_state state;
+    const char *script;
+    const char *given_runs; /* how to name this run on a command line: each word after a space */
+    uint32_t world_size;
+
+    ARRAY(struct member) members;
+    ARRAY(struct rank) ranks; /* in rising order */
+    struct host *hosts;       /* by part.host */
+};
+
+/* Keeps the run. Returns NULL, with a message that the caller frees, if the selection selects nothing. */
+struct job *job_new(struct run *run, struct selection selection, char **problem);
+
+bool process_is_running(const struct process *process);
+
+/* Whether it ended, or vanished with its collector, in any way but a clean exit. */
+bool process_has_died(const struct process *process);
+
+/* When it ended, or was last heard of. */
+uint64_t process_end_ns(const struct process *process);
+
+const char *process_host(const struct process *process);
+
+/* "was killed by SIGKILL", "exited with code 1" */
+const char *process_ending_text(const struct process *process);
+
+/* "rank 2", "rank 2 worker 0", "launcher" */
+const char *member_title(const struct member *member);
+
+uint64_t run_start_ns(const struct run *run);
+uint64_t run_end_ns(const struct run *run);
+bool run_lacks_ranks(const struct run *run);
+
+/* Whether the two hold different ranks of one process group. */
+bool runs_are_one_job(const struct run *a, const struct run *b);
+
+/* A process's own time, on the job's clock. */
+uint64_t job_time(const struct job *job, const struct process *process, uint64_t time_ns);
+
+/* roles.c: fills in the members' roles, and the ranks. */
+void job_find_ranks(struct job *job);

@@ -1,0 +1,126 @@
+/* Everything that a run lacks, with the reason. Nothing may be missing in silence. */
+#include "tools/analysis/figures.h"
+#include "tools/terminal.h"
+
+const char *const LOSS_KEYS[LOSS_KIND_COUNT] = {
+    "ring_full",      "too_deep",        "too_many_threads", "name_table_full", "name_cut",    "gpu_dropped", "gpu_bad_time",
+    "gpu_unreadable", "gpu_undelivered", "collector_gone",   "malformed",       "range_names", "storage",
+};
+
+static const struct {
+    const char *noun, *reason;
+    bool record_is_kept;
+} LOSSES[LOSS_KIND_COUNT] = {
+    [LOSS_RING_FULL] = {"record", "the collector fell behind. LIBPROF_OVERFLOW=wait makes the job wait for it", false},
+    [LOSS_TOO_DEEP] = {"record", "nested deeper than the limit of 4,096, or than half the C stack", false},
+    [LOSS_TOO_MANY_THREADS] = {"record", "from threads past the limit of 4,096 at a time", false},
+    [LOSS_NAME_TABLE_FULL] = {"name", "past the limit of 64 MiB of names. They show as (unknown)", true},
+    [LOSS_NAME_CUT] = {"name", "cut to the limit of 16 KiB", true},
+    [LOSS_GPU_DROPPED] = {"GPU record", "dropped by CUPTI, for lack of buffers", false},
+    [LOSS_GPU_BAD_TIME] = {"GPU record", "delivered with no times, or impossible ones", false},
+    [LOSS_GPU_UNREADABLE] = {"GPU record", "in a part of a buffer that CUPTI could not read back", false},
+    [LOSS_GPU_UNDELIVERED] = {"GPU record", "still held by CUPTI when the process ended", false},
+    [LOSS_COLLECTOR_GONE] = {"record", "sent to a collector that died before it stored them", false},
+    [LOSS_MALFORMED] = {"message", "malformed or past a limit, and all that would have followed", false},
+    [LOSS_RANGE_NAMES] = {"range", "past the limit of 100,000 distinct names. They show as (other ranges)", true},
+    [LOSS_STORAGE] = {"record", "counted in the totals, but not stored for the timeline", false},
+};
+
+/* Enough for a screen, when a thousand processes each have a remark of their own. */
+enum { MAX_LINES = 40 };
+
+static void add(struct losses *losses, const char *line)
+{
+    ARRAY_EACH (known, &losses->not_seen)
+        if (strcmp(*known, line) == 0)
+            return;
+    if (losses->not_seen.count < MAX_LINES)
+        *ARRAY_PUSH(&losses->not_seen) = line;
+}
+
+static void add_sources(struct losses *losses, const struct process *process)
+{
+    static const char *const titles[] = {"Python frames", "Some GPU work", "NVTX ranges", "Native stacks"};
+    const char *gpu = gpu_status(process);
+    if (strcmp(gpu, "traced") != 0)
+        add(losses, phrase("GPU: %s", gpu));
+    for (size_t i = 0; i < process->info->status->n_sources; i++) {
+        const Pb__SourceStatus *source = process->info->status->sources[i];
+        const char *reason = source->reason ? source->reason : "";
+        if ((unsigned)source->source > PB__SOURCE__SOURCE_NATIVE || strcmp(reason, gpu) == 0)
+            continue;
+        if (source->state == PB__SOURCE_STATE__SOURCE_PARTIAL || source->state == PB__SOURCE_STATE__SOURCE_FAILED)
+            add(losses, phrase("%s: %s", titles[source->source], reason));
+        else if (source->state == PB__SOURCE_STATE__SOURCE_DISABLED && source->source == PB__SOURCE__SOURCE_PYTHON)
+            add(losses, "Python frames: LIBPROF_TRACE leaves out python");
+    }
+}
+
+static void add_missing_ranks(struct losses *losses, const struct job *job)
+{
+    enum { MAX_LISTED = 1 << 16 };
+    ARRAY(uint32_t) missing = {0};
+    const struct rank *rank = job->ranks.items, *end = rank + job->ranks.count;
+    for (uint32_t number = 0; number < job->world_size && missing.count < MAX_LISTED; number++) {
+        if (rank < end && rank->number == number)
+            rank++;
+        else
+            *ARRAY_PUSH(&missing) = number;
+    }
+    if (missing.count)
+        add(losses, phrase("Rank%s %s of %u: missing from this run. Name the other hosts' folders too, or copy them into it",
+                           missing.count > 1 ? "s" : "", phrase_numbers(missing.items, missing.count), job->world_size));
+    ARRAY_FREE(&missing);
+}
+
+static void add_parts(struct losses *losses, const struct job *job)
+{
+    ARRAY_EACH (slot, &job->run->parts) {
+        const struct part *part = *slot;
+        const char *host = part->info->host ? part->info->host : "";
+        losses->damaged_frames += part->damaged_frames;
+        losses->by_kind[LOSS_STORAGE] += part->info->unstored_events;
+        if (part->damaged_frames)
+            add(losses, phrase("%s in %s. The rest is whole", phrase_count(part->damaged_frames, "damaged frame"), part->path));
+        if (part->age != job->attempts.items[job->attempt].age)
+            continue;
+        if (!part->is_being_written && !part->info->closed && !part->damaged_frames)
+            add(losses, phrase("Up to 2 s of records on %s: its collector died or could not write", host));
+        if (part->info->storage_error)
+            add(losses, phrase("Whatever %s could not write: %s", host, part->info->storage_error));
+        if (part->info->deleted_segments)
+            add(losses, "Older detail, deleted to stay within LIBPROF_MAX_DISK. The report still covers the whole run");
+    }
+}
+
+struct losses job_losses(const struct job *job)
+{
+    struct losses losses = {0};
+    add_missing_ranks(&losses, job);
+    ARRAY_EACH (rank, &job->ranks) {
+        if (!rank->is_selected)
+            continue;
+        add_sources(&losses, rank->process);
+        if (!job->hosts[rank->process->part->host].is_aligned)
+            add(&losses, phrase("The offset of %s's clock: it shares no collective with the other hosts", process_host(rank->process)));
+        if (rank->process->reconnections && rank->process->steps.count)
+            add(&losses, "Any steps made while there was no collector. Later ones are numbered on without them");
+    }
+    ARRAY_EACH (member, &job->members)
+        for (size_t i = 0; i < member->process->info->n_remarks && member->is_selected; i++)
+            add(&losses, phrase("%s: %s", member_title(member), member->process->info->remarks[i]));
+    add_parts(&losses, job);
+
+    ARRAY_EACH (process, &job->run->processes) {
+        losses.events += (*process)->events;
+        for (int kind = 0; kind < LOSS_KIND_COUNT; kind++)
+            losses.by_kind[kind] += (*process)->losses[kind];
+    }
+    losses.events = minus_or_zero(losses.events, losses.by_kind[LOSS_STORAGE]);
+    for (int kind = 0; kind < LOSS_KIND_COUNT; kind++) {
+        losses.lost += LOSSES[kind].record_is_kept ? 0 : losses.by_kind[kind];
+        if (losses.by_kind[kind])
+            *ARRAY_PUSH(&losses.not_seen) = phrase("%s: %s", phrase_count(losses.by_kind[kind], LOSSES[kind].noun), LOSSES[kind].reason);
+    }
+    return losses;
+}

@@ -1,0 +1,62 @@
+/* Adding up windows: by function, and by the line of user code that the time lay under. */
+#pragma once
+
+#include "tools/analysis/job.h"
+
+/* Which windows count: those that overlap both ranges. */
+struct scope {
+    uint32_t first_step, end_step;
+    uint64_t from_ns, to_ns;
+};
+
+extern const struct scope WHOLE_RUN;
+
+/* The time from the start of one of a process's steps to the end of another, for windows that know nothing of steps. */
+struct scope scope_in_time(const struct process *process, uint32_t first_step, uint32_t end_step);
+struct scope scope_in_steps(uint32_t first_step, uint32_t end_step);
+bool window_is_in(const struct window *window, struct scope scope);
+
+/* By symbol, over the selected processes. A function's modules are counted with the function. */
+struct total *profile_totals(const struct job *job);
+
+enum { SITE_COMPILE = PHASE_COUNT, SITE_KINDS };
+
+/* A line of the innermost user code on a stack; see culprit.h. */
+struct site {
+    const struct symbol *function;
+    uint32_t line;
+    uint64_t ns[SITE_KINDS]; /* the lead thread's time, by phase. Imports and evaluation are left out */
+    uint64_t asleep_ns, running_ns; /* the part of its work that samples covered */
+    uint64_t own_sampled_ns;        /* of that, what was in the function itself */
+    uint64_t syncs, allocation_ns, gpu_ns, gpu_idle_ns;
+};
+
+struct sites {
+    ARRAY(struct site) list; /* in order of function and line */
+    uint32_t steps;          /* how many the windows covered */
+};
+
+/* Adds a process's time. Of a loader's worker, only what it spent fetching. */
+void sites_add(struct sites *sites, const struct process *process, struct scope scope);
+const struct site *sites_find(const struct sites *sites, const struct symbol *function, uint32_t line);
+
+/* All but waiting for peers and for the GPU. */
+uint64_t site_work_ns(const struct site *site);
+
+const char *site_function_name(const struct site *site);
+
+/* "read_shard (data.py:27)" */
+const char *site_text(const struct site *site);
+
+/* GPU time under one nn.Module class, or of one kernel, with where most of it was launched. */
+struct gpu_share {
+    const char *name;
+    uint64_t calls, self_ns, total_ns;
+    struct site launched_at;
+    const struct call_node *last_counted;
+};
+
+typedef ARRAY(struct gpu_share) gpu_shares;
+
+/* Most costly first. */
+void profile_gpu(const struct job *job, gpu_shares *kernels, gpu_shares *modules);

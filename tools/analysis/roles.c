@@ -1,0 +1,156 @@
+/* Which processes are ranks. Launcher variables are inherited by workers and helpers, and set in launchers by the launchers
+ * above them, so they count only where nothing better is known. */
+#include "tools/analysis/job.h"
+
+enum { NO_RANK = -1 };
+
+struct claim {
+    struct member *member;
+    int64_t number;
+};
+
+static const Pb__Status *status_of(const struct member *member)
+{
+    return member->process->info->status;
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    return COMPARE((*(struct member *const *)a)->process->id, (*(struct member *const *)b)->process->id);
+}
+
+/* A parent began no later than its child, and ties go by id, so that no stored run can make a cycle. */
+static void link_parents(struct job *job)
+{
+    ARRAY(struct member *) by_id = {0};
+    ARRAY_EACH (member, &job->members)
+        *ARRAY_PUSH(&by_id) = member;
+    ARRAY_SORT(&by_id, compare_ids);
+    ARRAY_EACH (member, &job->members) {
+        struct member wanted = {.process = &(struct process){.id = member->process->info->parent}}, *key = &wanted;
+        struct member **parent = by_id.count ? bsearch(&key, by_id.items, by_id.count, sizeof key, compare_ids) : NULL;
+        uint64_t start_ns = member->process->info->start_ns;
+        if (parent && ((*parent)->process->info->start_ns < start_ns ||
+                       ((*parent)->process->info->start_ns == start_ns && wanted.process->id < member->process->id)))
+            member->parent = *parent;
+    }
+    ARRAY_FREE(&by_id);
+}
+
+static int64_t rank_by_variables(const struct member *member, uint32_t ranks_per_host)
+{
+    const Pb__Status *status = status_of(member);
+    if (status->has_rank)
+        return status->rank;
+    /* Lightning gives only the local rank and the node's. */
+    return status->has_local_rank ? (int64_t)status->node_rank * ranks_per_host + status->local_rank : NO_RANK;
+}
+
+static bool does_work(const struct member *member)
+{
+    return member->process->steps.count || member->process->info->launches || member->process->gpu.count;
+}
+
+static int64_t claimed_rank(const struct member *member, uint32_t ranks_per_host)
+{
+    if (status_of(member)->has_worker_id)
+        return NO_RANK;
+    if (status_of(member)->has_group_rank)
+        return status_of(member)->group_rank;
+    return rank_by_variables(member, ranks_per_host);
+}
+
+/* Among processes that claim one number: a member of the process group, then one that trains, then the first. */
+static int compare_claims(const void *first, const void *second)
+{
+    const struct claim *a = first, *b = second;
+    int order = COMPARE(a->number, b->number);
+    order = order ? order : COMPARE(status_of(b->member)->has_group_rank, status_of(a->member)->has_group_rank);
+    order = order ? order : COMPARE(b->member->process->steps.count, a->member->process->steps.count);
+    order = order ? order : COMPARE(does_work(b->member), does_work(a->member));
+    /* A program that replaced itself goes on as its successor. */
+    order = order ? order : COMPARE(a->member->process->info->ending == PB__ENDING__ENDING_EXEC,
+                                    b->member->process->info->ending == PB__ENDING__ENDING_EXEC);
+    return order ? order : COMPARE(a->member->process->info->start_ns, b->member->process->info->start_ns);
+}
+
+static void mark_launchers(struct job *job, uint32_t ranks_per_host)
+{
+    ARRAY_EACH (member, &job->members) {
+        int64_t number = claimed_rank(member, ranks_per_host);
+        for (struct member *above = member->parent; above && number != NO_RANK; above = above->parent) {
+            bool handed_down = number == claimed_rank(above, ranks_per_host) && !status_of(member)->has_group_rank &&
+                               status_of(member)->world_size == status_of(above)->world_size;
+            /* Lightning's rank 0 starts the other ranks, and has a local rank of its own. */
+            bool is_peer = !status_of(above)->has_rank && status_of(above)->has_local_rank;
+            if (!handed_down && !is_peer && !status_of(above)->has_group_rank && !does_work(above))
+                above->role = ROLE_LAUNCHER;
+        }
+    }
+}
+
+static void choose_ranks(struct job *job)
+{
+    uint32_t ranks_per_host = 1;
+    ARRAY_EACH (member, &job->members)
+        if (status_of(member)->local_rank >= ranks_per_host)
+            ranks_per_host = status_of(member)->local_rank + 1;
+    mark_launchers(job, ranks_per_host);
+
+    ARRAY(struct claim) claims = {0};
+    ARRAY_EACH (member, &job->members) {
+        int64_t number = member->role == ROLE_LAUNCHER ? NO_RANK : claimed_rank(member, ranks_per_host);
+        if (number != NO_RANK)
+            *ARRAY_PUSH(&claims) = (struct claim){member, number};
+    }
+    bool has_numbers = claims.count > 0;
+    ARRAY_EACH (member, &job->members)
+        if (!has_numbers && !status_of(member)->has_worker_id)
+            *ARRAY_PUSH(&claims) = (struct claim){member, 0};
+    ARRAY_SORT(&claims, compare_claims);
+
+    for (size_t i = 0; i < claims.count; i++) {
+        if (i && claims.items[i].number == claims.items[i - 1].number)
+            continue;
+        claims.items[i].member->role = ROLE_RANK;
+        *ARRAY_PUSH(&job->ranks) = (struct rank){.number = (uint32_t)claims.items[i].number, .process = claims.items[i].member->process};
+    }
+    struct rank *rank = job->ranks.items;
+    ARRAY_EACH (claim, &claims)
+        if (claim->member->role == ROLE_RANK)
+            claim->member->rank = rank++;
+    ARRAY_FREE(&claims);
+}
+
+static void place_under_rank(struct job *job, struct member *member)
+{
+    const Pb__Status *status = status_of(member);
+    const struct member *above = member->parent;
+    while (above && above->role != ROLE_RANK)
+        above = above->parent;
+    member->rank = above ? above->rank : NULL;
+    if (!status->has_worker_id)
+        return;
+    member->role = ROLE_WORKER;
+    ARRAY_EACH (rank, &job->ranks)
+        if (!member->rank && (status->has_rank ? rank->number == status->rank : job->ranks.count == 1))
+            member->rank = rank;
+    if (member->rank) {
+        *ARRAY_PUSH(&member->rank->workers) = member->process;
+        if (status->worker_id >= member->rank->most_workers)
+            member->rank->most_workers = status->worker_id + 1;
+    }
+}
+
+void job_find_ranks(struct job *job)
+{
+    link_parents(job);
+    choose_ranks(job);
+    ARRAY_EACH (member, &job->members) {
+        for (struct member *above = member->parent; above && member->role == ROLE_RANK; above = above->parent)
+            above->role = above->role == ROLE_RANK ? ROLE_RANK : ROLE_LAUNCHER;
+    }
+    ARRAY_EACH (member, &job->members)
+        if (member->role == ROLE_HELPER)
+            place_under_rank(job, member);
+}

@@ -1,0 +1,347 @@
+/* The report as JSON. Scripts depend on these keys: add freely, and never rename one. */
+#include <math.h>
+
+#include "collector/timeline/text.h"
+#include "tools/json.h"
+#include "tools/report/report.h"
+#include "tools/terminal.h"
+
+enum { SCHEMA = 1, USUAL_ROWS = 50 };
+
+static void write_by_phase(yajl_gen json, const char *key, const uint64_t *ns, double divisor)
+{
+    json_object(json, key);
+    for (int phase = 0; phase < PHASE_COUNT; phase++)
+        json_ms(json, PHASE_NAMES[phase], (double)ns[phase] / divisor);
+    json_end_object(json);
+}
+
+static void write_frames(yajl_gen json, const char *key, Pb__StackFrame *const *frames, size_t count)
+{
+    json_array(json, key);
+    for (size_t i = 0; i < count; i++) {
+        if (!frames[i]->name)
+            continue;
+        json_object(json, NULL);
+        json_text(json, "function", phrase_keep(text_from_field(frames[i]->name->text)));
+        json_text(json, "file", phrase_keep(text_from_field(frames[i]->name->file)));
+        json_integer(json, "line", frames[i]->line);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_device_memory(yajl_gen json, const struct process *process)
+{
+    json_array(json, "memory");
+    for (size_t i = 0; i < process->gpu.count; i++) {
+        if (!process->gpu.items[i].device_bytes)
+            continue;
+        json_object(json, NULL);
+        json_integer(json, "step", (int64_t)i - 1);
+        json_integer(json, "bytes", (int64_t)process->gpu.items[i].device_bytes);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_gpu(yajl_gen json, const struct process *process, const struct rank_figures *figures)
+{
+    const struct gpu_figures *gpu = &figures->gpu;
+    json_object(json, "gpu");
+    json_text(json, "status", gpu_status(process));
+    json_integer(json, "kernels", (int64_t)gpu->kernels);
+    json_integer(json, "operations", (int64_t)gpu->operations);
+    json_integer(json, "unattributed", (int64_t)gpu->unattributed);
+    json_integer(json, "launches", (int64_t)process->info->launches);
+    json_ms(json, "span_ms", gpu_span_ns(gpu));
+    json_ms(json, "compute_ms", (double)gpu->compute_ns);
+    json_ms(json, "exposed_comm_ms", (double)gpu->exposed_comm_ns);
+    json_ms(json, "exposed_copy_ms", (double)gpu->exposed_copy_ns);
+    json_ms(json, "idle_ms", (double)gpu->idle_ns);
+    write_by_phase(json, "phases_ms", figures->gpu_in_steps.launched_ns, fmax(figures->steps, 1));
+    write_by_phase(json, "idle_during_ms", gpu->idle_during_ns, 1);
+    json_integer(json, "peak_memory_bytes", (int64_t)gpu->device_bytes);
+    write_device_memory(json, process);
+    json_array(json, "unfinished");
+    for (size_t i = 0; i < process->info->n_unfinished; i++) {
+        const Pb__UnfinishedLaunch *launch = process->info->unfinished[i];
+        json_object(json, NULL);
+        json_text(json, "kernel", launch->kernel);
+        json_integer(json, "stream", launch->stream);
+        write_frames(json, "frames", launch->frames, launch->n_frames);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    json_end_object(json);
+}
+
+static void write_rank(yajl_gen json, const struct job *job, const struct rank *rank, const struct rank_figures *figures)
+{
+    const struct process *process = rank->process;
+    const struct host *host = &job->hosts[process->part->host];
+    json_object(json, NULL);
+    json_integer(json, "rank", rank->number);
+    json_text(json, "host", process_host(process));
+    json_integer(json, "pid", process->info->pid);
+    json_integer(json, "workers", (int64_t)rank->workers.count);
+    json_integer(json, "steps", job->selection.has_steps ? figures->steps : (int64_t)process->steps.count);
+    json_integer(json, "warmup_steps", rank->warmup_steps);
+    json_object(json, "step_ms");
+    json_ms(json, "mean", figures->mean_ns);
+    json_ms(json, "p50", figures->p50_ns);
+    json_ms(json, "p99", figures->p99_ns);
+    json_end_object(json);
+    json_object(json, "phases_ms");
+    for (int phase = 0; phase < PHASE_COUNT; phase++)
+        json_ms(json, PHASE_NAMES[phase], figures->phases_ns[phase]);
+    json_end_object(json);
+    json_ms(json, "collective_wait_ms", figures->wait_ns);
+    json_ms(json, "collective_transfer_ms", figures->transfer_ns);
+    json_ms(json, "startup_ms", (double)figures->startup_ns);
+    json_ms(json, "import_ms", (double)figures->import_ns);
+    json_ms(json, "compile_ms", (double)figures->compile_ns);
+    write_gpu(json, process, figures);
+    json_number(json, "clock_error_us", host->is_aligned ? host->error_ns / 1e3 : NAN);
+    json_end_object(json);
+}
+
+static void write_member(yajl_gen json, const struct member *member)
+{
+    static const char *const endings[] = {"none", "exit", "signal", "unknown", "exec", "detach"};
+    const struct process *process = member->process;
+    const Pb__Process *info = process->info;
+    json_object(json, NULL);
+    json_text(json, "role", ROLE_NAMES[member->role]);
+    if (member->rank)
+        json_integer(json, "rank", member->rank->number);
+    json_text(json, "host", process_host(process));
+    json_integer(json, "pid", info->pid);
+    json_text(json, "script", phrase_keep(text_from_field(info->script)));
+    json_text(json, "python", info->python);
+    json_integer(json, "events", (int64_t)process->events);
+    json_integer(json, "peak_memory_bytes", (int64_t)info->peak_resident_bytes);
+    json_text(json, "ending", (unsigned)info->ending <= PB__ENDING__ENDING_DETACH ? endings[info->ending] : "unknown");
+    if (info->ending == PB__ENDING__ENDING_EXIT || info->ending == PB__ENDING__ENDING_SIGNAL)
+        json_integer(json, info->ending == PB__ENDING__ENDING_EXIT ? "exit_code" : "signal", info->code);
+    json_array(json, "threads");
+    for (size_t i = 0; info->position && i < info->position->n_stacks; i++) {
+        const Pb__ThreadStack *stack = info->position->stacks[i];
+        json_object(json, NULL);
+        json_integer(json, "tid", stack->tid);
+        json_text(json, "name", phrase_keep(text_from_field(stack->thread_name)));
+        write_frames(json, "frames", stack->frames, stack->n_frames);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    json_end_object(json);
+}
+
+static void write_finding(yajl_gen json, const struct finding *finding)
+{
+    const char *text = finding->lines[0];
+    for (size_t i = 1; i < MAX_FINDING_LINES && finding->lines[i]; i++)
+        text = phrase("%s %s", text, finding->lines[i]);
+    json_object(json, NULL);
+    json_text(json, "kind", finding->kind);
+    json_text(json, "text", text);
+    if (finding->rank)
+        json_integer(json, "rank", finding->rank->number);
+    if (finding->since_step >= 0)
+        json_integer(json, "since_step", finding->since_step);
+    if (finding->function) {
+        json_text(json, "function", finding->function);
+        json_text(json, "file", finding->file);
+        json_integer(json, "line", finding->line);
+    }
+    if (finding->cost_ns > 0)
+        json_ms(json, "cost_ms", finding->cost_ns);
+    json_end_object(json);
+}
+
+static void write_totals(yajl_gen json, const char *key, const struct total *totals, size_t count)
+{
+    json_array(json, key);
+    for (size_t i = 0; i < count; i++) {
+        const struct total *total = &totals[i];
+        json_object(json, NULL);
+        json_text(json, "name", total->symbol->text);
+        if (total->symbol->kind != PB__NAME_KIND__NAME_RANGE) {
+            json_text(json, "file", total->symbol->file);
+            json_integer(json, "line", total->symbol->line);
+        }
+        json_integer(json, "calls", (int64_t)total->calls);
+        json_ms(json, "total_ms", (double)total->total_ns);
+        json_ms(json, "self_ms", (double)total->self_ns);
+        if (total->symbol->kind == PB__NAME_KIND__NAME_RANGE)
+            json_ms(json, "gpu_ms", (double)total->gpu_ns);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_site(yajl_gen json, const struct site *site)
+{
+    if (site->function) {
+        json_text(json, "function", site_function_name(site));
+        json_text(json, "file", site->function->file);
+        json_integer(json, "line", site->line);
+    }
+}
+
+static void write_lines(yajl_gen json, const struct report *report)
+{
+    double steps = fmax(report->lines.steps, 1);
+    json_array(json, "lines");
+    for (size_t i = 0; i < report_rows(report, report->lines.list.count, USUAL_ROWS); i++) {
+        const struct site *site = &report->lines.list.items[i];
+        json_object(json, NULL);
+        write_site(json, site);
+        json_ms(json, "work_ms", (double)site_work_ns(site) / steps);
+        json_ms(json, "asleep_ms", (double)site->asleep_ns / steps);
+        json_ms(json, "collectives_ms", (double)site->ns[PHASE_COLLECTIVES] / steps);
+        json_ms(json, "gpu_wait_ms", (double)site->ns[PHASE_GPU_WAIT] / steps);
+        json_ms(json, "gpu_allocation_ms", (double)site->allocation_ns / steps);
+        json_ms(json, "gpu_ms", (double)site->gpu_ns / steps);
+        json_ms(json, "gpu_idle_ms", (double)site->gpu_idle_ns / steps);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_gpu_shares(yajl_gen json, const struct report *report, const char *key, const gpu_shares *shares)
+{
+    json_array(json, key);
+    for (size_t i = 0; i < report_rows(report, shares->count, USUAL_ROWS); i++) {
+        const struct gpu_share *share = &shares->items[i];
+        json_object(json, NULL);
+        json_text(json, "name", share->name);
+        json_integer(json, "calls", (int64_t)share->calls);
+        json_ms(json, "gpu_ms", (double)share->total_ns);
+        if (shares == &report->modules)
+            json_ms(json, "self_gpu_ms", (double)share->self_ns);
+        write_site(json, &share->launched_at);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_collectives(yajl_gen json, const struct report *report)
+{
+    json_array(json, "collectives");
+    for (size_t i = 0; i < report_rows(report, report->collectives.count, USUAL_ROWS); i++) {
+        const struct collective_figures *row = &report->collectives.items[i];
+        json_object(json, NULL);
+        json_text(json, "operation", row->operation);
+        json_text(json, "module", row->module[0] ? row->module : NULL);
+        json_bool(json, "on_gpu", row->on_gpu);
+        json_integer(json, "calls", (int64_t)row->calls);
+        json_integer(json, "bytes", (int64_t)row->bytes);
+        json_ms(json, "wait_ms", (double)row->wait_ns);
+        json_ms(json, "transfer_ms", (double)row->transfer_ns);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_stages(yajl_gen json, const struct report *report)
+{
+    json_array(json, "stages");
+    ARRAY_EACH (stage, &report->stages) {
+        json_object(json, NULL);
+        json_text(json, "name", (*stage)->name);
+        json_integer(json, "batches", (int64_t)(*stage)->batches);
+        json_integer(json, "evaluation_batches", (int64_t)(*stage)->evaluation_batches);
+        json_ms(json, "total_ms", (double)(*stage)->total_ns);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_attempts(yajl_gen json, const struct job *job)
+{
+    json_integer(json, "attempt", (int64_t)job->attempt + 1);
+    json_array(json, "attempts");
+    ARRAY_EACH (attempt, &job->attempts) {
+        json_object(json, NULL);
+        json_text(json, "state", JOB_STATE_NAMES[attempt->state]);
+        json_integer(json, "steps", attempt->steps);
+        json_number(json, "start_time", (double)attempt->start_ns / 1e9);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_losses(yajl_gen json, const struct losses *losses)
+{
+    json_integer(json, "events", (int64_t)losses->events);
+    json_integer(json, "lost", (int64_t)losses->lost);
+    json_object(json, "losses");
+    for (int kind = 0; kind < LOSS_KIND_COUNT; kind++)
+        if (losses->by_kind[kind])
+            json_integer(json, LOSS_KEYS[kind], (int64_t)losses->by_kind[kind]);
+    json_end_object(json);
+    json_integer(json, "damaged_frames", losses->damaged_frames);
+    json_array(json, "not_seen");
+    ARRAY_EACH (line, &losses->not_seen)
+        json_text(json, NULL, *line);
+    json_end_array(json);
+}
+
+static void write_own_cost(yajl_gen json, const struct run *run)
+{
+    uint64_t sender_ns = 0, collector_ns = 0, collector_bytes = 0, disk_bytes = 0;
+    ARRAY_EACH (process, &run->processes)
+        sender_ns += (*process)->info->status->sender_cpu_ns;
+    ARRAY_EACH (part, &run->parts) {
+        const Pb__Part *info = (*part)->info;
+        collector_ns += info->collector_cpu_ns;
+        collector_bytes = info->collector_peak_bytes > collector_bytes ? info->collector_peak_bytes : collector_bytes;
+        disk_bytes += info->disk_bytes;
+    }
+    json_object(json, "profiler");
+    json_ms(json, "sender_cpu_ms", (double)sender_ns);
+    json_ms(json, "collector_cpu_ms", (double)collector_ns);
+    json_integer(json, "collector_peak_memory_bytes", (int64_t)collector_bytes);
+    json_integer(json, "disk_bytes", (int64_t)disk_bytes);
+    json_end_object(json);
+}
+
+void report_write_json(const struct report *report, FILE *out)
+{
+    const struct job *job = report->job;
+    yajl_gen json = json_begin(out);
+    json_object(json, NULL);
+    json_integer(json, "schema", SCHEMA);
+    json_text(json, "run", job->run->path);
+    json_text(json, "script", job->script);
+    json_text(json, "state", JOB_STATE_NAMES[job->state]);
+    write_losses(json, &report->losses);
+    write_attempts(json, job);
+
+    json_array(json, "findings");
+    ARRAY_EACH (finding, &report->findings)
+        write_finding(json, finding);
+    json_end_array(json);
+    json_array(json, "ranks");
+    ARRAY_EACH (rank, &job->ranks)
+        if (rank->is_selected)
+            write_rank(json, job, rank, &report->figures[rank - job->ranks.items]);
+    json_end_array(json);
+    json_array(json, "processes");
+    ARRAY_EACH (member, &job->members)
+        if (member->is_selected)
+            write_member(json, member);
+    json_end_array(json);
+
+    write_stages(json, report);
+    write_lines(json, report);
+    write_totals(json, "functions", report->functions.items, report_rows(report, report->functions.count, USUAL_ROWS));
+    write_totals(json, "ranges", report->ranges.items, report_rows(report, report->ranges.count, 20 * USUAL_ROWS));
+    write_gpu_shares(json, report, "kernels", &report->kernels);
+    write_gpu_shares(json, report, "modules", &report->modules);
+    write_collectives(json, report);
+    write_own_cost(json, job->run);
+    json_end_object(json);
+    json_end(json);
+}

@@ -1,0 +1,64 @@
+#include "tools/report/report.h"
+#include "tools/terminal.h"
+
+static int compare_self_times(const void *a, const void *b)
+{
+    return COMPARE(((const struct total *)b)->self_ns, ((const struct total *)a)->self_ns);
+}
+
+static int compare_total_times(const void *a, const void *b)
+{
+    return COMPARE(((const struct total *)b)->total_ns, ((const struct total *)a)->total_ns);
+}
+
+static int compare_work(const void *a, const void *b)
+{
+    return COMPARE(site_work_ns(b), site_work_ns(a));
+}
+
+static void add_totals(struct report *report)
+{
+    struct total *totals = profile_totals(report->job);
+    for (const struct total *total = totals; total < totals + report->job->run->symbols.count; total++) {
+        if (!total->symbol || !(total->calls || total->total_ns || total->gpu_ns))
+            continue;
+        if (total->symbol->kind == PB__NAME_KIND__NAME_RANGE)
+            *ARRAY_PUSH(&report->ranges) = *total;
+        else if (total->symbol->kind <= PB__NAME_KIND__NAME_CUDA_ALLOC)
+            *ARRAY_PUSH(&report->functions) = *total;
+    }
+    free(totals);
+    ARRAY_SORT(&report->functions, compare_self_times);
+    ARRAY_SORT(&report->ranges, compare_total_times);
+}
+
+static void add_lines(struct report *report)
+{
+    const struct finding *first = report->findings.count ? report->findings.items : NULL;
+    const struct rank *blamed = first && !first->ends_job ? first->rank : NULL;
+    ARRAY_EACH (rank, &report->job->ranks) {
+        uint32_t first_step = blamed && first->since_step > rank->first_step ? (uint32_t)first->since_step : rank->first_step;
+        if (blamed ? rank == blamed : rank->is_selected)
+            sites_add(&report->lines, rank->process, rank->process->steps.count ? scope_in_steps(first_step, rank->end_step) : WHOLE_RUN);
+    }
+    ARRAY_SORT(&report->lines.list, compare_work);
+}
+
+struct report *report_new(const struct job *job, long top)
+{
+    struct report *report = (struct report *)phrase_keep(allocate(1, sizeof *report));
+    *report = (struct report){.job = job, .top = top, .findings = job_findings(job), .losses = job_losses(job)};
+    report->figures = allocate(job->ranks.count, sizeof *report->figures);
+    ARRAY_EACH (rank, &job->ranks) {
+        report->figures[rank - job->ranks.items] = rank_figures(job, rank);
+        const Pb__Process *info = rank->process->info;
+        for (size_t i = 0, known = report->stages.count; rank->is_selected && !known && i < info->n_stages; i++)
+            if (info->stages[i]->name)
+                *ARRAY_PUSH(&report->stages) = info->stages[i];
+    }
+    add_totals(report);
+    add_lines(report);
+    profile_gpu(job, &report->kernels, &report->modules);
+    report->collectives = collective_figures(job);
+    return report;
+}

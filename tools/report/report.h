@@ -1,0 +1,32 @@
+/* All that a report says, worked out once for whichever form it takes. */
+#pragma once
+
+#include <stdio.h>
+
+#include "tools/analysis/findings.h"
+
+enum { TOP_DEFAULT = -1 };
+
+struct report {
+    const struct job *job;
+    long top; /* rows in each list; 0: all; TOP_DEFAULT: what suits the form */
+    findings findings;
+    struct losses losses;
+    struct rank_figures *figures; /* by index of rank */
+    ARRAY(struct total) functions, ranges; /* by self time and by total time */
+    struct sites lines;                    /* by work, on the blamed rank or else on all selected ones */
+    gpu_shares kernels, modules;
+    collective_table collectives;
+    ARRAY(Pb__Stage *) stages; /* of the lowest selected rank */
+};
+
+struct report *report_new(const struct job *job, long top);
+
+static inline size_t report_rows(const struct report *report, size_t available, size_t usual)
+{
+    size_t wanted = report->top == TOP_DEFAULT ? usual : report->top ? (size_t)report->top : available;
+    return wanted < available ? wanted : available;
+}
+
+void report_write_text(const struct report *report, FILE *out);
+void report_write_json(const struct report *report, FILE *out);

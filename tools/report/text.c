@@ -1,0 +1,322 @@
+/* The report for a person: one screen, the verdict first. */
+#include <math.h>
+
+#include "tools/report/report.h"
+#include "tools/terminal.h"
+
+enum { WIDTH = 100, MAX_FINDINGS = 4, MAX_TABLE_ROWS = 6, SPARK_LENGTH = 32, NAME_WIDTH = 56 };
+
+/* A title in the margin of its first line. */
+struct section {
+    FILE *out;
+    const char *title;
+};
+
+static void section_line(struct section *section, const char *line)
+{
+    terminal_line(section->out, "%-12s%s", section->title, line);
+    section->title = "";
+}
+
+static const struct rank_figures *figures_of(const struct report *report, const struct rank *rank)
+{
+    return &report->figures[rank - report->job->ranks.items];
+}
+
+static const struct rank *shown_rank(const struct report *report)
+{
+    if (report->findings.count && report->findings.items[0].rank && report->findings.items[0].rank->is_selected)
+        return report->findings.items[0].rank;
+    ARRAY_EACH (rank, &report->job->ranks)
+        if (rank->is_selected)
+            return rank;
+    return NULL;
+}
+
+static void write_header(const struct report *report, FILE *out)
+{
+    const struct job *job = report->job;
+    size_t workers = 0;
+    ARRAY_EACH (rank, &job->ranks)
+        workers += rank->most_workers;
+    uint32_t steps = job->attempts.items[job->attempt].steps;
+    const char *left = phrase(
+        "%s  %s%s%s  %s%s", job->script, phrase_count(job->ranks.count, "rank"),
+        workers ? phrase(" + %s", phrase_count(workers, "worker")) : "",
+        job->run->host_count > 1 ? phrase(" on %zu hosts", job->run->host_count) : "", JOB_STATE_NAMES[job->state],
+        !steps ? "" : job->state == JOB_FINISHED ? phrase(", %s", phrase_count(steps, "step")) : phrase(", step %u", steps));
+    terminal_line(out, "%s  %*s lost", left, (int)minus_or_zero(WIDTH - 7, strlen(left)), phrase_count(report->losses.lost, "record"));
+    ARRAY_EACH (attempt, &job->attempts) {
+        size_t index = (size_t)(attempt - job->attempts.items);
+        if (index != job->attempt && index + MAX_FINDINGS >= job->attempts.count)
+            terminal_line(out, "This is attempt %zu of %zu. Attempt %zu %s after %s: see --attempt %zu", job->attempt + 1,
+                          job->attempts.count, index + 1, JOB_STATE_NAMES[attempt->state], phrase_count(attempt->steps, "step"), index + 1);
+    }
+}
+
+static void write_verdict(const struct report *report, FILE *out)
+{
+    size_t shown = 0;
+    ARRAY_EACH (finding, &report->findings) {
+        if (finding->is_repeat || shown++ >= report_rows(report, SIZE_MAX, MAX_FINDINGS))
+            continue;
+        fputc('\n', out);
+        terminal_heading(out, "%s", finding->lines[0]);
+        for (size_t i = 1; i < MAX_FINDING_LINES && finding->lines[i]; i++)
+            terminal_line(out, "  %s", finding->lines[i]);
+    }
+    const struct rank *rank = shown_rank(report);
+    if (shown || !rank)
+        return;
+    fputc('\n', out);
+    const struct rank_figures *figures = figures_of(report, rank);
+    if (figures->steps)
+        terminal_heading(out, "No fault found. A step takes %s.", phrase_duration(figures->mean_ns));
+    else if (!rank->process->steps.count)
+        terminal_line(out, "No optimizer has stepped. If the job has steps of another kind, name one in LIBPROF_STEP.");
+}
+
+static bool look_alike(const struct rank_figures *a, const struct rank_figures *b)
+{
+    for (int phase = 0; phase < PHASE_COUNT; phase++)
+        if (fabs(a->phases_ns[phase] - b->phases_ns[phase]) > 0.1 * fmax(a->mean_ns, b->mean_ns))
+            return false;
+    return !a->gpu.operations == !b->gpu.operations;
+}
+
+static const char *phase_cells(const double *ns)
+{
+    static const int widths[PHASE_COUNT] = {8, 9, 10, 11, 13, 10, 7, 7};
+    const char *cells = "";
+    for (int phase = 0; phase < PHASE_COUNT; phase++)
+        cells = phrase("%s%*.*f", cells, widths[phase], ns[phase] > 0 && ns[phase] < 1e9, ns[phase] / 1e6);
+    return cells;
+}
+
+/* One row for the ranks that are like `first`; with `takes_rest`, for all that have no row yet. */
+static void write_row(const struct report *report, const struct rank *first, bool takes_rest, bool *has_row, FILE *out)
+{
+    const struct job *job = report->job;
+    const struct rank *blamed = report->findings.count ? report->findings.items[0].rank : NULL;
+    ARRAY(uint32_t) numbers = {0};
+    double host_ns[PHASE_COUNT] = {0}, gpu_ns[PHASE_COUNT] = {0}, total_ns = 0, busy_ns = 0, span_ns = 0;
+    for (const struct rank *rank = first; rank < job->ranks.items + job->ranks.count; rank++) {
+        const struct rank_figures *figures = figures_of(report, rank);
+        bool belongs = rank == first || (rank != blamed && first != blamed && (takes_rest || look_alike(figures, figures_of(report, first))));
+        if (has_row[rank - job->ranks.items] || !belongs)
+            continue;
+        has_row[rank - job->ranks.items] = true;
+        *ARRAY_PUSH(&numbers) = rank->number;
+        for (int phase = 0; phase < PHASE_COUNT; phase++) {
+            host_ns[phase] += figures->phases_ns[phase];
+            gpu_ns[phase] += (double)figures->gpu_in_steps.launched_ns[phase] / figures->steps;
+        }
+        busy_ns += gpu_busy_ns(&figures->gpu_in_steps);
+        span_ns += gpu_span_ns(&figures->gpu_in_steps);
+    }
+    for (int phase = 0; phase < PHASE_COUNT; phase++) {
+        total_ns += host_ns[phase] /= (double)numbers.count;
+        gpu_ns[phase] /= (double)numbers.count;
+    }
+    const char *label = phrase_numbers(numbers.items, numbers.count);
+    if (strlen(label) > 7)
+        terminal_line(out, "%s", label);
+    terminal_line(out, "%-7s%s |%7.1f%s", strlen(label) > 7 ? "" : label, phase_cells(host_ns), total_ns / 1e6,
+                  span_ns > 0 ? phrase("%7.0f %%", 100 * busy_ns / span_ns) : "");
+    if (span_ns > 0)
+        terminal_line(out, "%-7s%s |", " on GPU", phase_cells(gpu_ns));
+    ARRAY_FREE(&numbers);
+}
+
+static const char *sparkline(const struct rank *rank)
+{
+    static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+    size_t steps = rank->end_step - rank->first_step, length = steps < SPARK_LENGTH ? steps : SPARK_LENGTH;
+    double means[SPARK_LENGTH] = {0}, highest = 1;
+    for (size_t i = 0; i < length; i++) {
+        size_t from = i * steps / length, to = (i + 1) * steps / length;
+        for (size_t step = from; step < to; step++)
+            means[i] += (double)step_duration_ns(&rank->process->steps.items[rank->first_step + step]) / (double)(to - from);
+        highest = fmax(highest, means[i]);
+    }
+    const char *line = "";
+    for (size_t i = 0; i < length; i++)
+        line = phrase("%s%s", line, bars[(int)(7.999 * means[i] / highest)]);
+    return line;
+}
+
+static void write_steps(const struct report *report, FILE *out)
+{
+    const struct job *job = report->job;
+    bool *has_row = allocate(job->ranks.count, sizeof *has_row), has_gpu = false;
+    const struct rank *shown = shown_rank(report);
+    ARRAY_EACH (rank, &job->ranks) {
+        has_row[rank - job->ranks.items] = !rank->is_selected || !figures_of(report, rank)->steps;
+        has_gpu |= figures_of(report, rank)->gpu_in_steps.operations > 0;
+        if (!has_row[rank - job->ranks.items] && !figures_of(report, shown)->steps)
+            shown = rank;
+    }
+    size_t rows = 0;
+    ARRAY_EACH (rank, &job->ranks) {
+        if (has_row[rank - job->ranks.items])
+            continue;
+        if (!rows++)
+            fprintf(out, "\nms/step    data  forward  backward  optimizer  collectives  gpu wait     gc  other |  total%s\n",
+                          has_gpu ? " GPU busy" : "");
+        write_row(report, rank, rows >= report_rows(report, SIZE_MAX, MAX_TABLE_ROWS), has_row, out);
+    }
+    free(has_row);
+    if (!rows)
+        return;
+    const struct rank_figures *figures = figures_of(report, shown);
+    const char *compile = figures->compile_ns ? phrase(", compile %s", phrase_duration((double)figures->compile_ns)) : "";
+    const char *startup = phrase("   start-up %s (imports %s%s) is left out", phrase_duration((double)figures->startup_ns),
+                                 phrase_duration((double)figures->import_ns), compile);
+    terminal_line(out, "step time %s%s", sparkline(shown), figures->startup_ns && !job->selection.has_steps ? startup : "");
+}
+
+static void write_lines(const struct report *report, FILE *out)
+{
+    struct section section = {out, "Your lines"};
+    for (size_t i = 0; i < report_rows(report, report->lines.list.count, 4); i++) {
+        const struct site *site = &report->lines.list.items[i];
+        double ns = (double)site_work_ns(site) / fmax(report->lines.steps, 1);
+        const char *state = site->allocation_ns > site_work_ns(site) / 2 ? ", allocating GPU memory"
+                            : site->ns[PHASE_GC] > site_work_ns(site) / 2 ? ", collecting garbage"
+                            : site->asleep_ns > site_work_ns(site) / 2    ? ", asleep"
+                                                                          : "";
+        if (ns >= 5e4)
+            section_line(&section, phrase("%7s%s  %s%s", phrase_duration(ns), report->lines.steps ? "/step" : "", site_text(site), state));
+    }
+}
+
+static void write_totals(const char *title, const struct total *totals, size_t count, FILE *out)
+{
+    struct section section = {out, title};
+    for (const struct total *total = totals; count && total < totals + count; total++) {
+        const struct symbol *symbol = total->symbol;
+        const char *place = symbol->file[0] ? phrase(" (%s:%u)", basename(symbol->file), symbol->line) : "";
+        const char *gpu = total->gpu_ns ? phrase(", %s on GPU", phrase_duration((double)total->gpu_ns)) : "";
+        section_line(&section, phrase("%7s self %7s total %16s  %s%s%s", phrase_duration((double)total->self_ns),
+                                      phrase_duration((double)total->total_ns), phrase_count(total->calls, "call"),
+                                      phrase_shortened(symbol->text, 2 * NAME_WIDTH), place, gpu));
+    }
+}
+
+static void write_gpu_totals(const struct report *report, FILE *out)
+{
+    struct gpu_figures sum = {0};
+    double ranks = 0;
+    ARRAY_EACH (rank, &report->job->ranks) {
+        if (rank->is_selected && figures_of(report, rank)->gpu.operations) {
+            gpu_figures_add(&sum, &figures_of(report, rank)->gpu);
+            ranks++;
+        }
+    }
+    struct section section = {out, "GPU"};
+    double percent = 100 / fmax(gpu_span_ns(&sum), 1);
+    if (ranks)
+        section_line(&section, phrase("%s in %s: compute %.0f %%, exposed communication %.0f %%, exposed copies %.0f %%, idle %.0f %%",
+                                      phrase_count(sum.kernels, "kernel"), phrase_duration(gpu_span_ns(&sum) / ranks),
+                                      percent * (double)sum.compute_ns, percent * (double)sum.exposed_comm_ns,
+                                      percent * (double)sum.exposed_copy_ns, percent * (double)sum.idle_ns));
+    const char *during = "";
+    for (int phase = 0; phase < PHASE_COUNT; phase++)
+        if (percent * (double)sum.idle_during_ns[phase] >= 1 && (during[0] || phase != PHASE_OTHER))
+            during = phrase("%s%s %s %.0f %%", during, during[0] ? "," : "", PHASE_NAMES[phase], percent * (double)sum.idle_during_ns[phase]);
+    if (during[0])
+        section_line(&section, phrase("idle while the host was in:%s", during));
+    if (sum.device_bytes)
+        section_line(&section, phrase("at most %s allocated", phrase_bytes(sum.device_bytes)));
+    if (sum.unattributed)
+        section_line(&section, phrase("%s had no recorded launch", phrase_count(sum.unattributed, "operation")));
+
+    ARRAY_EACH (rank, &report->job->ranks) {
+        const Pb__Process *info = rank->process->info;
+        if (rank->is_selected && info->n_unfinished && rank - report->job->ranks.items < MAX_TABLE_ROWS)
+            section_line(&section, phrase("rank %u: %s", rank->number, unfinished_text(info->unfinished[0])));
+    }
+}
+
+static void write_gpu_shares(const struct report *report, FILE *out)
+{
+    struct section section = {out, "Kernels"};
+    for (size_t i = 0; i < report_rows(report, report->kernels.count, 3); i++) {
+        const struct gpu_share *kernel = &report->kernels.items[i];
+        const char *site = kernel->launched_at.function ? phrase(", from %s", site_text(&kernel->launched_at)) : "";
+        section_line(&section, phrase("%7s %14s  %s%s", phrase_duration((double)kernel->total_ns), phrase_count(kernel->calls, "call"),
+                                      phrase_shortened(kernel->name, report->top == TOP_DEFAULT ? NAME_WIDTH : SIZE_MAX), site));
+    }
+    const char *modules = "";
+    for (size_t i = 0; i < report_rows(report, report->modules.count, 4); i++)
+        modules = phrase("%s%s%s %s", modules, i ? ", " : "", report->modules.items[i].name,
+                         phrase_duration((double)report->modules.items[i].self_ns));
+    if (modules[0])
+        section_line(&(struct section){out, "Modules"}, phrase("on GPU: %s", modules));
+}
+
+static void write_collectives(const struct report *report, FILE *out)
+{
+    struct section section = {out, "Collectives"};
+    for (size_t i = 0; i < report_rows(report, report->collectives.count, 2); i++) {
+        const struct collective_figures *row = &report->collectives.items[i];
+        section_line(&section, phrase("%7s waiting %7s transfer %10s  %s%s%s", phrase_duration((double)row->wait_ns),
+                                      phrase_duration((double)row->transfer_ns), phrase_count(row->calls, "call"), row->operation,
+                                      row->module[0] ? phrase(" of %s", row->module) : "",
+                                      row->bytes ? phrase(", %s each", phrase_bytes(row->bytes / row->calls)) : ""));
+    }
+}
+
+static void write_notes(const struct report *report, FILE *out)
+{
+    const struct job *job = report->job;
+    const char *stages = "";
+    ARRAY_EACH (stage, &report->stages)
+        stages = phrase("%s%s%s: %s in %s", stages, stages[0] ? ";  " : "", (*stage)->name, phrase_count((*stage)->batches, "batch"),
+                        phrase_duration((double)(*stage)->total_ns));
+    if (stages[0])
+        section_line(&(struct section){out, "Stages"}, stages);
+    double error_ns = 0;
+    for (size_t host = 0; host < job->run->host_count; host++)
+        error_ns = fmax(error_ns, job->hosts[host].error_ns);
+    if (error_ns > 0)
+        section_line(&(struct section){out, "Clocks"}, phrase("the hosts are aligned to within %s", phrase_duration(error_ns)));
+    struct section section = {out, "Not seen"};
+    ARRAY_EACH (line, &report->losses.not_seen)
+        section_line(&section, *line);
+}
+
+static void write_next(const struct report *report, FILE *out)
+{
+    const struct job *job = report->job;
+    const struct finding *first = report->findings.count ? report->findings.items : NULL;
+    const struct rank *rank = shown_rank(report);
+    const char *run = job->given_runs, *steps = "";
+    if (rank && rank->process->steps.count > 4) {
+        int64_t step = first && first->since_step >= 0 ? first->since_step : (int64_t)rank->process->steps.count - 2;
+        steps = phrase(" --steps %lld:%lld", (long long)(step > 2 ? step - 2 : 0), (long long)step + 2);
+    }
+    const char *only = first && first->rank && job->ranks.count > 8 ? phrase(" --rank %u", first->rank->number) : "";
+    struct section section = {out, "Next"};
+    if (first && first->ends_job)
+        section_line(&section, phrase("prof stacks%s", run));
+    section_line(&section, phrase("prof export%s%s%s -o trace.pftrace", run, only, steps));
+}
+
+void report_write_text(const struct report *report, FILE *out)
+{
+    write_header(report, out);
+    write_verdict(report, out);
+    write_steps(report, out);
+    fputc('\n', out);
+    write_lines(report, out);
+    /* Where there are steps, the user's own lines say more than totals that include start-up and idle threads. */
+    size_t usual_functions = report->lines.steps ? 0 : 8;
+    write_totals("Functions", report->functions.items, report_rows(report, report->functions.count, usual_functions), out);
+    write_totals("Ranges", report->ranges.items, report_rows(report, report->ranges.count, report->stages.count ? 5 : 3), out);
+    write_collectives(report, out);
+    write_gpu_totals(report, out);
+    write_gpu_shares(report, out);
+    write_notes(report, out);
+    write_next(report, out);
+}

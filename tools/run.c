@@ -1,0 +1,151 @@
+/* prof run */
+#include <errno.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/fields.h"
+#include "proto/settings.h"
+#include "tools/commands.h"
+#include "tools/report/report.h"
+#include "tools/selection.h"
+#include "tools/terminal.h"
+
+enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+
+static const char USAGE[] =
+    "usage: prof run [options] -- COMMAND...\n"
+    "\n"
+    "Runs COMMAND with libprof.so added to LD_PRELOAD, then prints the report on stderr.\n"
+    "Signals and the exit code are passed on. Each option sets the variable beside it.\n"
+    "\n"
+    "  --dir FOLDER     LIBPROF_DIR       where runs go\n"
+    "  --name NAME      LIBPROF_RUN       the run's name\n"
+    "  --trace LIST     LIBPROF_TRACE     from python,cuda,nvtx,native\n"
+    "  --step NAME      LIBPROF_STEP      a function or range that marks one step\n"
+    "  --max-disk SIZE  LIBPROF_MAX_DISK  the budget for detail\n"
+    "  --overflow HOW   LIBPROF_OVERFLOW  drop or wait\n"
+    "  --hang TIME      LIBPROF_HANG      time without progress that counts as a hang\n"
+    "  --quiet                            print no report\n"
+    "\n"
+    "Example:\n"
+    "  prof run -- torchrun --nproc-per-node 4 train.py\n";
+
+static const struct option OPTIONS[] = {
+    {"dir", required_argument, NULL, 0},      {"name", required_argument, NULL, 0},     {"trace", required_argument, NULL, 0},
+    {"step", required_argument, NULL, 0},     {"max-disk", required_argument, NULL, 0}, {"overflow", required_argument, NULL, 0},
+    {"hang", required_argument, NULL, 0},     {"quiet", no_argument, NULL, 'q'},        {"help", no_argument, NULL, 'h'},
+    {0},
+};
+static const char *const VARIABLES[] = {"LIBPROF_DIR",      "LIBPROF_RUN",      "LIBPROF_TRACE", "LIBPROF_STEP",
+                                        "LIBPROF_MAX_DISK", "LIBPROF_OVERFLOW", "LIBPROF_HANG"};
+
+static void add_preload(void)
+{
+    char *library = find_library();
+    if (!library)
+        fail("cannot find libprof.so beside this program or in ../lib");
+    if (strpbrk(library, " :"))
+        fail("LD_PRELOAD cannot hold a path with a space or a colon: move %s", library);
+    /* Last, because some libraries, such as a sanitizer's, insist on being first. */
+    const char *others = getenv("LD_PRELOAD");
+    setenv("LD_PRELOAD", others && *others ? phrase("%s:%s", others, library) : library, 1);
+    free(library);
+}
+
+static void warn_of_setting(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char line[512];
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    terminal_line(stderr, "libprof: %s", line);
+}
+
+static int run_to_end(char **command)
+{
+    static const int passed_on[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD};
+    sigset_t watched, before;
+    sigemptyset(&watched);
+    for (size_t i = 0; i < COUNT_OF(passed_on); i++)
+        sigaddset(&watched, passed_on[i]);
+    sigprocmask(SIG_BLOCK, &watched, &before);
+    sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
+    pid_t child = fork();
+    if (child < 0)
+        fail("cannot start %s: %s", command[0], strerror(errno));
+    if (child == 0) {
+        signal(SIGCHLD, on_child);
+        sigprocmask(SIG_SETMASK, &before, NULL);
+        execvp(command[0], command);
+        int error = errno;
+        terminal_line(stderr, "prof: cannot run %s: %s", command[0], strerror(error));
+        _exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+    }
+
+    int status = 0;
+    for (siginfo_t signal; waitpid(child, &status, WNOHANG) == 0;) {
+        /* What the terminal sends goes to the whole process group, so the child has had it already. */
+        if (sigwaitinfo(&watched, &signal) > 0 && signal.si_signo != SIGCHLD && signal.si_code != SI_KERNEL)
+            kill(child, signal.si_signo);
+    }
+    return status;
+}
+
+/* In a process of its own, so that nothing that goes wrong with it can change the exit code. */
+static void print_report(const struct settings *settings)
+{
+    char *path = run_with_key(settings->directory, settings->run_key);
+    if (!path) {
+        terminal_line(stderr, "prof: nothing was recorded in %s", settings->directory);
+        return;
+    }
+    pid_t reporter = fork();
+    if (reporter == 0) {
+        fputc('\n', stderr);
+        report_write_text(report_new(selection_open((struct selection){0}, 1, &path), TOP_DEFAULT), stderr);
+        _exit(EXIT_SUCCESS);
+    }
+    waitpid(reporter, NULL, 0);
+    free(path);
+}
+
+int run_main(int argc, char **argv)
+{
+    bool is_quiet = false;
+    for (int option, index = 0; (option = getopt_long(argc, argv, "+hq", OPTIONS, &index)) != -1;) {
+        if (option == 'h')
+            usage_help(USAGE);
+        if (option == '?')
+            usage_error(USAGE, NULL);
+        if (option == 0)
+            setenv(VARIABLES[index], optarg, 1);
+        is_quiet |= option == 'q';
+    }
+    if (optind == argc)
+        usage_error(USAGE, "name a command to run");
+
+    static struct settings settings;
+    settings_read(&settings, warn_of_setting);
+    settings_export_run(&settings);
+    add_preload();
+    int status = run_to_end(argv + optind);
+    bool never_ran = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NOT_FOUND;
+    if (!is_quiet && !never_ran && settings.mode == MODE_ON)
+        print_report(&settings);
+
+    if (!WIFSIGNALED(status))
+        return WEXITSTATUS(status);
+    /* We die as the child did, so that our own parent sees the same, but leave no core of our own. */
+    sigset_t fatal;
+    sigemptyset(&fatal);
+    sigaddset(&fatal, WTERMSIG(status));
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    signal(WTERMSIG(status), SIG_DFL);
+    raise(WTERMSIG(status));
+    sigprocmask(SIG_UNBLOCK, &fatal, NULL);
+    return 128 + WTERMSIG(status);
+}

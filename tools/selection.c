@@ -1,0 +1,177 @@
+#include "tools/selection.h"
+
+#include <ctype.h>
+#include <signal.h>
+#include <errno.h>
+#include <unistd.h>
+
+#include "collector/store/machine.h"
+#include "collector/timeline/text.h"
+#include "proto/settings.h"
+#include "tools/commands.h"
+#include "tools/terminal.h"
+
+enum { AWAIT_RESCUE_MS = 2500, RETRY_MS = 50 };
+
+/* Moves past a number, and the blanks around it, if there is one. */
+static bool take_number(const char **text, uint32_t *number)
+{
+    char *end;
+    *text += strspn(*text, " ");
+    unsigned long long value = strtoull(*text, &end, 10);
+    if (!isdigit((unsigned char)**text) || value > INT32_MAX)
+        return false;
+    *number = (uint32_t)value;
+    *text = end + strspn(end, " ");
+    return true;
+}
+
+uint32_t parse_count(const char *text, const char *option, const char *usage)
+{
+    const char *rest = text;
+    uint32_t count;
+    if (!take_number(&rest, &count) || *rest)
+        usage_error(usage, "%s %s is not a whole number", option, text);
+    return count;
+}
+
+static bool parse_ranks(const char *text, struct selection *selection)
+{
+    do {
+        struct rank_range range;
+        if (!take_number(&text, &range.first))
+            return false;
+        range.last = range.first;
+        if (*text == '-' && (text++, !take_number(&text, &range.last) || range.last < range.first))
+            return false;
+        *ARRAY_PUSH(&selection->ranks) = range;
+    } while (*text++ == ',');
+    return !text[-1];
+}
+
+static bool parse_steps(const char *text, struct selection *selection)
+{
+    selection->has_steps = true;
+    selection->first_step = 0;
+    bool has_first = take_number(&text, &selection->first_step);
+    selection->end_step = *text ? INT32_MAX : selection->first_step + 1;
+    if (*text == ':' && (text++, true))
+        take_number(&text, &selection->end_step);
+    else if (!has_first)
+        return false;
+    return !*text && selection->first_step < selection->end_step;
+}
+
+void selection_take_option(struct selection *selection, int option, const char *usage)
+{
+    if (option == 'h')
+        usage_help(usage);
+    if (option == 'r' && !parse_ranks(optarg, selection))
+        usage_error(usage, "--rank %s is not a rank or a list such as 0,4-7", optarg);
+    if (option == 's' && !parse_steps(optarg, selection))
+        usage_error(usage, "--steps %s is not a step or a range such as 98:102, which leaves out 102", optarg);
+    if (option == 'a' && !(selection->attempt = parse_count(optarg, "--attempt", usage)))
+        usage_error(usage, "attempts count from 1");
+    if (!strchr("rsa", option))
+        usage_error(usage, NULL);
+}
+
+const char *runs_folder(void)
+{
+    static struct settings settings;
+    settings_read(&settings, NULL);
+    return settings.directory;
+}
+
+static bool holds_parts(const char *folder)
+{
+    path_list parts = run_parts(folder);
+    bool found = parts.count > 0;
+    path_list_free(&parts);
+    return found;
+}
+
+/* Also fills `siblings`, if the run was the newest of a folder. */
+static const char *resolve(const char *name, path_list *siblings)
+{
+    const char *path = !name ? runs_folder() : name, *under_folder = phrase("%s/%s", runs_folder(), name ? name : "");
+    if (name && !holds_parts(name) && name[0] && holds_parts(under_folder))
+        return under_folder;
+    *siblings = runs_in(path);
+    while (siblings->count) {
+        const char *newest = phrase_keep(siblings->items[--siblings->count]);
+        if (holds_parts(newest))
+            return newest;
+    }
+    if (holds_parts(path))
+        return path;
+    if (access(path, R_OK) != 0 && errno != ENOENT)
+        fail("cannot read %s: %s", path, strerror(errno));
+    if (name && access(path, F_OK) != 0)
+        fail("there is no run %s, here or under %s", name, runs_folder());
+    fail("there is no run in %s. Record one with: prof run -- python train.py", path);
+}
+
+static void read_or_fail(struct run *run, const char *path)
+{
+    char *problem = run_read(run, path);
+    if (problem)
+        fail("%s", problem);
+}
+
+/* A process was killed a moment ago, and its collector has yet to write that down. */
+static bool is_out_of_date(const struct run *run)
+{
+    const struct machine *machine = machine_this();
+    ARRAY_EACH (slot, &run->processes) {
+        const struct process *process = *slot;
+        const Pb__Part *part = process->part->info;
+        if (process_is_running(process) && part->boot_id && strcmp(part->boot_id, machine->boot_id) == 0 &&
+            part->pid_namespace == machine->pid_namespace && process->info->pid && kill((pid_t)process->info->pid, 0) != 0 &&
+            errno == ESRCH)
+            return true;
+    }
+    return false;
+}
+
+/* Hosts that nothing gave a common name write runs of their own, side by side on a shared file system. */
+static void add_other_hosts(struct run *run, const path_list *siblings)
+{
+    for (size_t i = siblings->count; i-- > 0 && run_lacks_ranks(run);) {
+        struct run other = {0};
+        free(run_read(&other, siblings->items[i]));
+        bool is_same_job = runs_are_one_job(run, &other), is_older = run_end_ns(&other) + 3600e9 < run_start_ns(run);
+        run_free(&other);
+        if (is_same_job)
+            read_or_fail(run, siblings->items[i]);
+        if (is_older)
+            return;
+    }
+}
+
+struct job *selection_open(struct selection selection, int count, char **names)
+{
+    struct run *run = allocate(1, sizeof *run);
+    for (int waited_ms = 0;; waited_ms += RETRY_MS) {
+        for (int i = 0; i < count || i == 0; i++) {
+            path_list siblings = {0};
+            const char *path = resolve(count ? names[i] : NULL, &siblings);
+            read_or_fail(run, path);
+            if (count <= 1)
+                add_other_hosts(run, &siblings);
+            path_list_free(&siblings);
+        }
+        if (waited_ms >= AWAIT_RESCUE_MS || !is_out_of_date(run))
+            break;
+        run_free(run);
+        usleep(RETRY_MS * 1000);
+    }
+    char *problem;
+    struct job *job = job_new(run, selection, &problem);
+    if (!job)
+        fail("%s", problem);
+    job->given_runs = "";
+    for (int i = 0; i < count; i++)
+        job->given_runs = phrase("%s %s", job->given_runs, phrase_shell_word(names[i]));
+    return job;
+}

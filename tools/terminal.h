@@ -1,0 +1,24 @@
+/* Text for people. Names come from the user's program, so nothing in a line may act on the terminal. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+/* Writes one line, with control characters and bad UTF-8 spelled out. */
+void terminal_line(FILE *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* The same in bold, if `out` is a terminal and NO_COLOR is not set. */
+void terminal_heading(FILE *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* The results of these last until the program ends. */
+char *phrase(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+char *phrase_keep(char *allocated);
+const char *phrase_duration(double ns); /* "31 ms", "9.1 s" */
+const char *phrase_bytes(uint64_t bytes);
+const char *phrase_count(uint64_t count, const char *noun); /* "1 rank", "12,000 records" */
+const char *phrase_shortened(const char *text, size_t characters);
+const char *phrase_shell_word(const char *text);
+
+/* "0,1,3" or "0-7,9", from numbers in rising order. */
+const char *phrase_numbers(const uint32_t *numbers, size_t count);
