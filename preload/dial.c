@@ -19,7 +19,9 @@
 #include "proto/hash.h"
 #include "proto/socket_folder.h"
 
-enum { SPAWN_STACK_BYTES = 64 << 10 };
+enum {
+    SPAWN_STACK_BYTES = 64 << 10
+};
 
 struct spawn {
     char program[PATH_MAX + 32];
@@ -45,7 +47,8 @@ static int exec_collector(void *argument)
     /* Its own session, because launchers signal whole process groups. The socket becomes its standard input; it closes
      * all else that it inherits. An empty environment keeps the preload out of it. */
     setsid();
-    if (spawn->listener == STDIN_FILENO ? fcntl(STDIN_FILENO, F_SETFD, 0) == 0 : dup2(spawn->listener, STDIN_FILENO) == 0)
+    if (spawn->listener == STDIN_FILENO ? fcntl(STDIN_FILENO, F_SETFD, 0) == 0
+                                        : dup2(spawn->listener, STDIN_FILENO) == 0)
         execve(spawn->program, (char *[]){"profd", "--started-by-job", NULL}, (char *[]){NULL});
     spawn->error = -errno;
     return 127;
@@ -78,7 +81,8 @@ static int spawn_collector(int listener)
     spawn = (struct spawn){.listener = listener};
     if (!find_collector(spawn.program, sizeof spawn.program))
         return fail(-ENOENT, "cannot find profd beside", library_path());
-    spawn.stack = mmap(NULL, 2 * SPAWN_STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    spawn.stack =
+        mmap(NULL, 2 * SPAWN_STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
     if (spawn.stack == MAP_FAILED)
         return fail(-errno, "cannot start", spawn.program);
 
@@ -124,8 +128,8 @@ static int start_and_connect(const struct sockaddr_un *address)
     int listener = new_socket();
     if (listener < 0)
         return -errno;
-    bool listening =
-        bind(listener, (const struct sockaddr *)address, sizeof *address) == 0 && listen(listener, LIMIT_PROCESSES) == 0;
+    bool listening = bind(listener, (const struct sockaddr *)address, sizeof *address) == 0 &&
+                     listen(listener, LIMIT_PROCESSES) == 0;
     /* Connected first: the collector exits when it has no client. */
     int fd = listening ? connect_to(address) : -errno;
     int error = fd < 0 ? fd : spawn_collector(listener);

@@ -8,7 +8,9 @@
 #include "proto/fields.h"
 #include "proto/framing.h"
 
-enum { NAME_BYTES_PER_MESSAGE = 256 << 10 };
+enum {
+    NAME_BYTES_PER_MESSAGE = 256 << 10
+};
 
 _Atomic uint64_t drain_progress;
 
@@ -53,7 +55,8 @@ static int send_names(int timeout_ms)
     uint32_t end = atomic_load_explicit(&shared.header->name_bytes, memory_order_acquire);
     int error = 0;
     while (!error && name_bytes_sent < end) {
-        uint32_t length = end - name_bytes_sent < NAME_BYTES_PER_MESSAGE ? end - name_bytes_sent : NAME_BYTES_PER_MESSAGE;
+        uint32_t length =
+            end - name_bytes_sent < NAME_BYTES_PER_MESSAGE ? end - name_bytes_sent : NAME_BYTES_PER_MESSAGE;
         Pb__Names names = PB__NAMES__INIT;
         PB_SET(&names, offset, name_bytes_sent);
         PB_SET(&names, table, pb_bytes(shared.names + name_bytes_sent, length));

@@ -12,7 +12,10 @@
 #include "proto/framing.h"
 #include "proto/small_file.h"
 
-enum { SOURCE_COUNT = PB__SOURCE__SOURCE_NATIVE + 1, REASON_BYTES = 400 };
+enum {
+    SOURCE_COUNT = PB__SOURCE__SOURCE_NATIVE + 1,
+    REASON_BYTES = 400
+};
 
 struct identity identity;
 
@@ -212,7 +215,8 @@ Pb__Status *identity_status(void)
     for (int i = 0; i < SOURCE_COUNT; i++) {
         pb__source_status__init(source_list[i] = &sources[i]);
         PB_SET(&sources[i], source, (Pb__Source)i);
-        PB_SET(&sources[i], state, source_is_wanted((Pb__Source)i) ? copy.states[i] : PB__SOURCE_STATE__SOURCE_DISABLED);
+        PB_SET(&sources[i], state,
+               source_is_wanted((Pb__Source)i) ? copy.states[i] : PB__SOURCE_STATE__SOURCE_DISABLED);
         sources[i].reason = copy.reasons[i];
     }
     copy.status.losses = losses;

@@ -8,9 +8,9 @@
 #include "preload/host.h"
 #include "preload/identity.h"
 #include "preload/memory.h"
-#include "proto/scratch.h"
 #include "proto/fields.h"
 #include "proto/framing.h"
+#include "proto/scratch.h"
 
 static struct own_fd connection = {.number = -1};
 static bool was_ever_open;

@@ -10,7 +10,9 @@
 #include "preload/host.h"
 #include "preload/recorder.h"
 
-enum { MAX_BLOCKS = LIMIT_THREADS + BACKLOG_BLOCKS };
+enum {
+    MAX_BLOCKS = LIMIT_THREADS + BACKLOG_BLOCKS
+};
 
 struct shared_memory shared;
 

@@ -25,7 +25,13 @@ enum {
     MAX_REDIAL_MS = 5000,
 };
 
-enum order { SENDER_ABSENT, SENDER_RUN, SENDER_PAUSE, SENDER_PAUSED, SENDER_FINISH };
+enum order {
+    SENDER_ABSENT,
+    SENDER_RUN,
+    SENDER_PAUSE,
+    SENDER_PAUSED,
+    SENDER_FINISH
+};
 
 /* Held to start or join the thread. The thread itself never takes it. */
 static pthread_mutex_t control_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -221,7 +227,8 @@ bool sender_pause(void)
             order == SENDER_PAUSED)
             pthread_join(thread, NULL);
         /* A joined thread is counted in /proc for a moment longer. */
-        for (int i = 0; i < 1000 && order == SENDER_PAUSED && syscall(SYS_tgkill, getpid(), (pid_t)thread_id, 0) == 0; i++)
+        for (int i = 0; i < 1000 && order == SENDER_PAUSED && syscall(SYS_tgkill, getpid(), (pid_t)thread_id, 0) == 0;
+             i++)
             usleep(20);
     }
     bool is_paused = order == SENDER_PAUSED;

@@ -14,7 +14,11 @@
 #include "preload/sources.h"
 #include "preload/threads.h"
 
-enum session_state { SESSION_IDLE, SESSION_RECORDING, SESSION_OVER };
+enum session_state {
+    SESSION_IDLE,
+    SESSION_RECORDING,
+    SESSION_OVER
+};
 
 struct settings settings = {.mode = MODE_OFF};
 
@@ -56,7 +60,8 @@ bool session_ensure_started(void)
     if (state == SESSION_IDLE && settings.mode == MODE_ON) {
         pthread_mutex_lock(&start_lock);
         enum session_state idle = SESSION_IDLE;
-        if (state == SESSION_IDLE && !atomic_compare_exchange_strong(&state, &idle, start() ? SESSION_RECORDING : SESSION_OVER))
+        if (state == SESSION_IDLE &&
+            !atomic_compare_exchange_strong(&state, &idle, start() ? SESSION_RECORDING : SESSION_OVER))
             session_abandon();
         if (state == SESSION_OVER)
             session_abandon();

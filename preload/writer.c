@@ -9,7 +9,9 @@
 #include "preload/sender.h"
 #include "preload/threads.h"
 
-enum { TIME_NOTE_WORDS = 2 };
+enum {
+    TIME_NOTE_WORDS = 2
+};
 
 static int take_block_for(struct writer *writer)
 {

@@ -18,7 +18,9 @@ struct open_frame {
     uint16_t flags; /* the source's own */
 };
 
-enum { LINE_CACHE_SIZE = 512 };
+enum {
+    LINE_CACHE_SIZE = 512
+};
 
 struct writer {
     uint64_t *cursor;
@@ -39,8 +41,8 @@ struct writer {
     uint32_t connection;  /* the connection that the thread last introduced itself on */
 
     /* Read by the sender. */
-    _Atomic pid_t tid; /* 0 while no thread has this writer */
-    void *_Atomic python_state;   /* the thread's PyThreadState */
+    _Atomic pid_t tid;             /* 0 while no thread has this writer */
+    void *_Atomic python_state;    /* the thread's PyThreadState */
     _Atomic bool refers_to_others; /* see writer_send_last() */
 
     uint64_t line_cache[LINE_CACHE_SIZE];

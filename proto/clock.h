@@ -10,7 +10,10 @@
 #define NS_PER_S UINT64_C(1000000000)
 
 /* A tick is 8 to 16 ns. Finer bits are noise, and would cost more disk than all the rest of an event. */
-enum { TSC_SHIFT = 5, SYSTEM_CLOCK_SHIFT = 4 };
+enum {
+    TSC_SHIFT = 5,
+    SYSTEM_CLOCK_SHIFT = 4
+};
 
 static inline uint64_t clock_ns(clockid_t clock)
 {

@@ -7,7 +7,10 @@
 
 #include "proto/record.h"
 
-enum { PROTOCOL_VERSION = 1, FRAMING_BYTES = 4 };
+enum {
+    PROTOCOL_VERSION = 1,
+    FRAMING_BYTES = 4
+};
 
 static inline size_t framed_size(const ProtobufCMessage *message)
 {

@@ -1,6 +1,8 @@
 #include "proto/ring.h"
 
-enum { PAGE_BYTES = 4096 };
+enum {
+    PAGE_BYTES = 4096
+};
 
 _Static_assert(sizeof(struct shared_header) <= PAGE_BYTES, "the header has one page");
 _Static_assert(sizeof(struct ring) == 2048, "two rings share a page, and no cache line");

@@ -13,7 +13,7 @@
 
 enum {
     BLOCK_WORDS = 4096,
-    RING_SLOTS = 1008,   /* makes a ring 2 KiB */
+    RING_SLOTS = 1008,    /* makes a ring 2 KiB */
     BACKLOG_BLOCKS = 384, /* 12 MiB: how far the sender may fall behind */
     WORD_MAX_DELTA = (1 << 24) - 1,
 };

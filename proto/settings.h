@@ -5,14 +5,18 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum mode { MODE_ON, MODE_STANDBY, MODE_OFF };
+enum mode {
+    MODE_ON,
+    MODE_STANDBY,
+    MODE_OFF
+};
 
 struct settings {
     enum mode mode;
     unsigned sources; /* a bit for each pb.Source */
     bool wait_when_full;
     uint64_t max_disk_bytes;
-    uint64_t hang_ns; /* 0: from the step time */
+    uint64_t hang_ns;         /* 0: from the step time */
     char directory[PATH_MAX]; /* absolute */
     char socket[PATH_MAX];
     char step_marker[256];

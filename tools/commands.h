@@ -1,7 +1,9 @@
 /* The commands of `prof`, one file each. Each gets its own name as argv[0], and returns the exit code. */
 #pragma once
 
-enum { EXIT_USAGE = 2 };
+enum {
+    EXIT_USAGE = 2
+};
 
 int run_main(int argc, char **argv);
 int report_main(int argc, char **argv);

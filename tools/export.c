@@ -10,15 +10,18 @@
 #include "tools/terminal.h"
 
 /* About what the Perfetto UI opens within its usual memory. */
-enum { COMFORTABLE_SLICES = 5000000 };
+enum {
+    COMFORTABLE_SLICES = 5000000
+};
 
-static const char USAGE[] = "usage: prof export [RUN...] -o PATH [--format F] [--rank R] [--steps A:B] [--attempt N]\n"
-                            "\n"
-                            "Writes the timeline, to open at ui.perfetto.dev. It works while the job runs.\n" RUN_HELP "\n"
-                            "  -o PATH        the file to write, or - for standard output\n"
-                            "  --format F     perfetto\n" SELECTION_HELP STEPS_HELP "\n"
-                            "Example:\n"
-                            "  prof export --rank 2 --steps 98:102 -o slow.pftrace\n";
+static const char USAGE[] =
+    "usage: prof export [RUN...] -o PATH [--format F] [--rank R] [--steps A:B] [--attempt N]\n"
+    "\n"
+    "Writes the timeline, to open at ui.perfetto.dev. It works while the job runs.\n" RUN_HELP "\n"
+    "  -o PATH        the file to write, or - for standard output\n"
+    "  --format F     perfetto\n" SELECTION_HELP STEPS_HELP "\n"
+    "Example:\n"
+    "  prof export --rank 2 --steps 98:102 -o slow.pftrace\n";
 
 /* A file is replaced only once its successor is whole. */
 static struct export_result export_to(const struct job *job, const char *path)
@@ -43,8 +46,11 @@ static struct export_result export_to(const struct job *job, const char *path)
 
 int export_main(int argc, char **argv)
 {
-    static const struct option options[] = {
-        SELECTION_OPTIONS, STEPS_OPTION, {"output", required_argument, NULL, 'o'}, {"format", required_argument, NULL, 'f'}, {0}};
+    static const struct option options[] = {SELECTION_OPTIONS,
+                                            STEPS_OPTION,
+                                            {"output", required_argument, NULL, 'o'},
+                                            {"format", required_argument, NULL, 'f'},
+                                            {0}};
     struct selection selection = {0};
     const char *path = NULL;
     for (int option; (option = getopt_long(argc, argv, "ho:", options, NULL)) != -1;) {

@@ -29,9 +29,11 @@ static void list_run(const char *path, int name_width)
     uint64_t bytes = 0;
     ARRAY_EACH (part, &run.parts)
         bytes += (*part)->info->disk_bytes;
-    terminal_line(stdout, "%-*s  %-8s  %-16s  %8s  %5zu  %7u  %8s  %s%s", name_width, basename(path), JOB_STATE_NAMES[job->state], started,
-                  phrase_duration((double)minus_or_zero(run_end_ns(&run), run_start_ns(&run))), job->ranks.count, attempt->steps,
-                  phrase_bytes(bytes), job->script, job->attempts.count > 1 ? phrase(" (%zu attempts)", job->attempts.count) : "");
+    terminal_line(stdout, "%-*s  %-8s  %-16s  %8s  %5zu  %7u  %8s  %s%s", name_width, basename(path),
+                  JOB_STATE_NAMES[job->state], started,
+                  phrase_duration((double)minus_or_zero(run_end_ns(&run), run_start_ns(&run))), job->ranks.count,
+                  attempt->steps, phrase_bytes(bytes), job->script,
+                  job->attempts.count > 1 ? phrase(" (%zu attempts)", job->attempts.count) : "");
     run_free(&run);
 }
 
@@ -50,7 +52,8 @@ int ls_main(int argc, char **argv)
     ARRAY_EACH (run, &runs)
         name_width = strlen(basename(*run)) > name_width ? strlen(basename(*run)) : name_width;
     if (runs.count)
-        terminal_line(stdout, "%-*s  STATE     STARTED             LENGTH  RANKS    STEPS      SIZE  SCRIPT", (int)name_width, "RUN");
+        terminal_line(stdout, "%-*s  STATE     STARTED             LENGTH  RANKS    STEPS      SIZE  SCRIPT",
+                      (int)name_width, "RUN");
     else
         terminal_line(stderr, "prof: there is no run in %s", folder);
     ARRAY_EACH (run, &runs)

@@ -3,16 +3,16 @@
 #include "tools/commands.h"
 #include "tools/selection.h"
 
-static const char USAGE[] = "usage: prof report [RUN...] [--json] [--rank R] [--steps A:B] [--top N] [--attempt N]\n"
-                            "\n"
-                            "Says why a job is slow, hung or dead, and where its time goes. It works while the job runs.\n"
-                            RUN_HELP "\n"
-                            "  --json         for programs\n" SELECTION_HELP STEPS_HELP
-                            "  --top N        N rows in each list; 0 lists every function\n"
-                            "\n"
-                            "Examples:\n"
-                            "  prof report\n"
-                            "  prof report --rank 2 --steps 100:200 --top 20\n";
+static const char USAGE[] =
+    "usage: prof report [RUN...] [--json] [--rank R] [--steps A:B] [--top N] [--attempt N]\n"
+    "\n"
+    "Says why a job is slow, hung or dead, and where its time goes. It works while the job runs.\n" RUN_HELP "\n"
+    "  --json         for programs\n" SELECTION_HELP STEPS_HELP
+    "  --top N        N rows in each list; 0 lists every function\n"
+    "\n"
+    "Examples:\n"
+    "  prof report\n"
+    "  prof report --rank 2 --steps 100:200 --top 20\n";
 
 int report_main(int argc, char **argv)
 {

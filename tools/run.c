@@ -13,31 +13,34 @@
 #include "tools/selection.h"
 #include "tools/terminal.h"
 
-enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+enum {
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127
+};
 
-static const char USAGE[] =
-    "usage: prof run [options] -- COMMAND...\n"
-    "\n"
-    "Runs COMMAND with libprof.so added to LD_PRELOAD, then prints the report on stderr.\n"
-    "Signals and the exit code are passed on. Each option sets the variable beside it.\n"
-    "\n"
-    "  --dir FOLDER     LIBPROF_DIR       where runs go\n"
-    "  --name NAME      LIBPROF_RUN       the run's name\n"
-    "  --trace LIST     LIBPROF_TRACE     from python,cuda,nvtx,native\n"
-    "  --step NAME      LIBPROF_STEP      a function or range that marks one step\n"
-    "  --max-disk SIZE  LIBPROF_MAX_DISK  the budget for detail\n"
-    "  --overflow HOW   LIBPROF_OVERFLOW  drop or wait\n"
-    "  --hang TIME      LIBPROF_HANG      time without progress that counts as a hang\n"
-    "  --quiet                            print no report\n"
-    "\n"
-    "Example:\n"
-    "  prof run -- torchrun --nproc-per-node 4 train.py\n";
+static const char USAGE[] = "usage: prof run [options] -- COMMAND...\n"
+                            "\n"
+                            "Runs COMMAND with libprof.so added to LD_PRELOAD, then prints the report on stderr.\n"
+                            "Signals and the exit code are passed on. Each option sets the variable beside it.\n"
+                            "\n"
+                            "  --dir FOLDER     LIBPROF_DIR       where runs go\n"
+                            "  --name NAME      LIBPROF_RUN       the run's name\n"
+                            "  --trace LIST     LIBPROF_TRACE     from python,cuda,nvtx,native\n"
+                            "  --step NAME      LIBPROF_STEP      a function or range that marks one step\n"
+                            "  --max-disk SIZE  LIBPROF_MAX_DISK  the budget for detail\n"
+                            "  --overflow HOW   LIBPROF_OVERFLOW  drop or wait\n"
+                            "  --hang TIME      LIBPROF_HANG      time without progress that counts as a hang\n"
+                            "  --quiet                            print no report\n"
+                            "\n"
+                            "Example:\n"
+                            "  prof run -- torchrun --nproc-per-node 4 train.py\n";
 
 static const struct option OPTIONS[] = {
-    {"dir", required_argument, NULL, 0},      {"name", required_argument, NULL, 0},     {"trace", required_argument, NULL, 0},
-    {"step", required_argument, NULL, 0},     {"max-disk", required_argument, NULL, 0}, {"overflow", required_argument, NULL, 0},
-    {"hang", required_argument, NULL, 0},     {"quiet", no_argument, NULL, 'q'},        {"help", no_argument, NULL, 'h'},
-    {0},
+    {"dir", required_argument, NULL, 0},      {"name", required_argument, NULL, 0},
+    {"trace", required_argument, NULL, 0},    {"step", required_argument, NULL, 0},
+    {"max-disk", required_argument, NULL, 0}, {"overflow", required_argument, NULL, 0},
+    {"hang", required_argument, NULL, 0},     {"quiet", no_argument, NULL, 'q'},
+    {"help", no_argument, NULL, 'h'},         {0},
 };
 static const char *const VARIABLES[] = {"LIBPROF_DIR",      "LIBPROF_RUN",      "LIBPROF_TRACE", "LIBPROF_STEP",
                                         "LIBPROF_MAX_DISK", "LIBPROF_OVERFLOW", "LIBPROF_HANG"};

@@ -1,8 +1,8 @@
 #include "tools/selection.h"
 
 #include <ctype.h>
-#include <signal.h>
 #include <errno.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "collector/store/machine.h"
@@ -11,7 +11,10 @@
 #include "tools/commands.h"
 #include "tools/terminal.h"
 
-enum { AWAIT_RESCUE_MS = 2500, RETRY_MS = 50 };
+enum {
+    AWAIT_RESCUE_MS = 2500,
+    RETRY_MS = 50
+};
 
 /* Moves past a number, and the blanks around it, if there is one. */
 static bool take_number(const char **text, uint32_t *number)
@@ -127,8 +130,8 @@ static bool is_out_of_date(const struct run *run)
         const struct process *process = *slot;
         const Pb__Part *part = process->part->info;
         if (process_is_running(process) && part->boot_id && strcmp(part->boot_id, machine->boot_id) == 0 &&
-            part->pid_namespace == machine->pid_namespace && process->info->pid && kill((pid_t)process->info->pid, 0) != 0 &&
-            errno == ESRCH)
+            part->pid_namespace == machine->pid_namespace && process->info->pid &&
+            kill((pid_t)process->info->pid, 0) != 0 && errno == ESRCH)
             return true;
     }
     return false;

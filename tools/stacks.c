@@ -5,10 +5,11 @@
 #include "tools/selection.h"
 #include "tools/terminal.h"
 
-static const char USAGE[] = "usage: prof stacks [RUN...] [--rank R] [--attempt N]\n"
-                            "\n"
-                            "Shows where every rank is now, or was when it hung or ended. Ranks that are in the same\n"
-                            "place are shown once, the rarest first. The innermost frame comes last.\n" RUN_HELP "\n" SELECTION_HELP;
+static const char USAGE[] =
+    "usage: prof stacks [RUN...] [--rank R] [--attempt N]\n"
+    "\n"
+    "Shows where every rank is now, or was when it hung or ended. Ranks that are in the same\n"
+    "place are shown once, the rarest first. The innermost frame comes last.\n" RUN_HELP "\n" SELECTION_HELP;
 
 struct place {
     const struct member *member;
@@ -20,13 +21,17 @@ struct place {
 
 static const char *state_of(const struct process *process, const Pb__Position *position)
 {
-    const char *operation = position->collective && position->collective->operation ? position->collective->operation : "a collective";
+    const char *operation =
+        position->collective && position->collective->operation ? position->collective->operation : "a collective";
     const char *wait = position->wait == PB__WAIT__WAIT_COLLECTIVE ? phrase(", waiting in %s", operation)
                        : position->wait == PB__WAIT__WAIT_GPU      ? ", waiting for the GPU"
                        : position->wait == PB__WAIT__WAIT_LOADER   ? ", waiting for its loader"
                                                                    : "";
-    const char *when = process->info->hang ? "at the hang" : process_is_running(process) ? "now" : process_ending_text(process);
-    return phrase("%s%s%s", when, process->steps.count ? phrase(", in step %u", position->step + process->step_offset) : "", wait);
+    const char *when = process->info->hang           ? "at the hang"
+                       : process_is_running(process) ? "now"
+                                                     : process_ending_text(process);
+    return phrase("%s%s%s", when,
+                  process->steps.count ? phrase(", in step %u", position->step + process->step_offset) : "", wait);
 }
 
 /* The thread that runs the steps decides. The others, such as a loader's, come and go. */
@@ -36,7 +41,8 @@ static uint64_t signature_of(const struct place *place)
     const Pb__ThreadStack *stack = place->position->n_stacks ? place->position->stacks[0] : NULL;
     for (size_t i = 0; stack && i < stack->n_frames; i++)
         if (stack->frames[i]->name)
-            hash = hash_bytes(stack->frames[i]->name->text.data, stack->frames[i]->name->text.len, hash + stack->frames[i]->line);
+            hash = hash_bytes(stack->frames[i]->name->text.data, stack->frames[i]->name->text.len,
+                              hash + stack->frames[i]->line);
     return hash;
 }
 
@@ -58,10 +64,16 @@ static void write_frames(Pb__StackFrame *const *frames, size_t count)
             continue;
         const char *file = phrase_keep(text_from_field(name->file)), *packages = strstr(file, "-packages/");
         bool is_python = name->kind == PB__NAME_KIND__NAME_PYTHON;
-        file = packages && is_python ? packages + strlen("-packages/") : name->origin == PB__ORIGIN__ORIGIN_USER ? file : basename(file);
+        file = packages && is_python                     ? packages + strlen("-packages/")
+               : name->origin == PB__ORIGIN__ORIGIN_USER ? file
+                                                         : basename(file);
         const char *line = frames[i]->line ? phrase(":%u", frames[i]->line) : "";
-        terminal_line(stdout, "  %s %s%s", name->origin == PB__ORIGIN__ORIGIN_USER ? " >" : is_python ? "  " : " C",
-                      phrase_shortened(phrase_keep(text_from_field(name->text)), 120), file[0] ? phrase(" (%s%s)", file, line) : "");
+        terminal_line(stdout, "  %s %s%s",
+                      name->origin == PB__ORIGIN__ORIGIN_USER ? " >"
+                      : is_python                             ? "  "
+                                                              : " C",
+                      phrase_shortened(phrase_keep(text_from_field(name->text)), 120),
+                      file[0] ? phrase(" (%s%s)", file, line) : "");
     }
 }
 
@@ -71,15 +83,22 @@ static void write_group(const struct place *places, size_t count)
     for (size_t i = 0; i < count; i++)
         if (!i || places[i].member->rank != places[i - 1].member->rank)
             *ARRAY_PUSH(&numbers) = places[i].member->rank->number;
-    const char *ranks = phrase("%s %s", numbers.count > 1 ? "ranks" : "rank", phrase_numbers(numbers.items, numbers.count));
+    const char *ranks =
+        phrase("%s %s", numbers.count > 1 ? "ranks" : "rank", phrase_numbers(numbers.items, numbers.count));
     ARRAY_FREE(&numbers);
-    terminal_heading(stdout, "%s: %s", places->member->role == ROLE_WORKER ? phrase("%s of %s", phrase_count(count, "worker"), ranks) : ranks,
+    terminal_heading(stdout, "%s: %s",
+                     places->member->role == ROLE_WORKER ? phrase("%s of %s", phrase_count(count, "worker"), ranks)
+                                                         : ranks,
                      places->state);
     const Pb__Position *position = places->position;
     for (size_t i = 0; i < position->n_stacks; i++) {
         const Pb__ThreadStack *stack = position->stacks[i];
-        terminal_line(stdout, "  %s%s", stack->thread_name.len ? phrase_keep(text_from_field(stack->thread_name)) : phrase("thread %u", stack->tid),
-                      !stack->has_asleep ? "" : stack->asleep ? ", asleep" : ", running");
+        terminal_line(stdout, "  %s%s",
+                      stack->thread_name.len ? phrase_keep(text_from_field(stack->thread_name))
+                                             : phrase("thread %u", stack->tid),
+                      !stack->has_asleep ? ""
+                      : stack->asleep    ? ", asleep"
+                                         : ", running");
         write_frames(stack->frames, stack->n_frames);
         write_frames(stack->native_frames, stack->n_native_frames);
     }
@@ -101,7 +120,8 @@ int stacks_main(int argc, char **argv)
         const struct process *process = member->process;
         const Pb__Position *position = process->info->hang ? process->info->hang->position : process->info->position;
         bool worker_matters = process->info->hang || process_is_running(process) || process_has_died(process);
-        if (!member->is_selected || !member->rank || !position || !(member->role == ROLE_RANK || (member->role == ROLE_WORKER && worker_matters)))
+        if (!member->is_selected || !member->rank || !position ||
+            !(member->role == ROLE_RANK || (member->role == ROLE_WORKER && worker_matters)))
             continue;
         struct place *place = ARRAY_PUSH(&places);
         *place = (struct place){.member = member, .position = position, .state = state_of(process, position)};

@@ -126,7 +126,9 @@ const char *phrase_shell_word(const char *text)
 
 const char *phrase_numbers(const uint32_t *numbers, size_t count)
 {
-    enum { MAX_RUNS = 8 };
+    enum {
+        MAX_RUNS = 8
+    };
     const char *text = "";
     for (size_t first = 0, last = 0, runs = 0; first < count; first = ++last) {
         if (++runs > MAX_RUNS)
@@ -134,7 +136,8 @@ const char *phrase_numbers(const uint32_t *numbers, size_t count)
         while (last + 1 < count && numbers[last + 1] == numbers[last] + 1)
             last++;
         last = last == first + 1 ? first : last;
-        text = phrase("%s%s%u%s", text, first ? "," : "", numbers[first], last > first ? phrase("-%u", numbers[last]) : "");
+        text = phrase("%s%s%u%s", text, first ? "," : "", numbers[first],
+                      last > first ? phrase("-%u", numbers[last]) : "");
     }
     return text;
 }

@@ -9,7 +9,11 @@
 #include "proto/fields.h"
 #include "proto/framing.h"
 
-enum { MAX_SMALL_MESSAGE_BYTES = 16 << 10, MAX_PACKED_NAME_BYTES = 4 * LIMIT_NAME_BYTES, MAX_BATCH_BYTES = 1 << 20 };
+enum {
+    MAX_SMALL_MESSAGE_BYTES = 16 << 10,
+    MAX_PACKED_NAME_BYTES = 4 * LIMIT_NAME_BYTES,
+    MAX_BATCH_BYTES = 1 << 20
+};
 
 static bool refuse(struct connection *connection, char *reason)
 {
@@ -95,8 +99,11 @@ static void describe(struct client *client, const Pb__Hello *hello)
 static void add_client(struct connection *connection, struct job *job, const Pb__Hello *hello)
 {
     struct client *client = allocate(1, sizeof *client);
-    *client = (struct client){
-        .job = job, .connection = connection, .id = hello->process, .pid = connection->peer, .uses_tsc = hello->uses_tsc};
+    *client = (struct client){.job = job,
+                              .connection = connection,
+                              .id = hello->process,
+                              .pid = connection->peer,
+                              .uses_tsc = hello->uses_tsc};
     char *step_marker = text_from_field(hello->step_marker);
     client->recording = recording_begin(job->store, hello->process, hello->pid, step_marker);
     free(step_marker);
@@ -112,9 +119,11 @@ static void add_client(struct connection *connection, struct job *job, const Pb_
 static bool take_hello(struct connection *connection, const Pb__Hello *hello)
 {
     if (hello->protocol != PROTOCOL_VERSION)
-        return refuse(connection, text_format("not recording: profd " LIBPROF_VERSION " does not match this libprof.so"));
+        return refuse(connection,
+                      text_format("not recording: profd " LIBPROF_VERSION " does not match this libprof.so"));
     if (server.client_count >= LIMIT_PROCESSES)
-        return refuse(connection, text_format("not recording: the collector already serves %d processes", LIMIT_PROCESSES));
+        return refuse(connection,
+                      text_format("not recording: the collector already serves %d processes", LIMIT_PROCESSES));
     char *directory;
     struct job *job = job_for(hello, &directory);
     /* Said once for a job, and not again for each of its forks. */
@@ -179,7 +188,8 @@ int client_take_names(struct client *client, uint32_t offset, const uint8_t *tab
 
 int client_take_batch(struct client *client, Pb__Batch *batch)
 {
-    if (batch->ring >= LIMIT_THREADS || batch->count > BATCH_MAX_WORDS || pb__batch__get_packed_size(batch) > MAX_BATCH_BYTES)
+    if (batch->ring >= LIMIT_THREADS || batch->count > BATCH_MAX_WORDS ||
+        pb__batch__get_packed_size(batch) > MAX_BATCH_BYTES)
         return -EBADMSG;
     if (batch->end_word) {
         ARRAY_EXTEND(&client->cursors, batch->ring + 1);
@@ -237,7 +247,8 @@ bool client_take_message(struct connection *connection, Pb__ToCollector *message
     struct client *client = connection->client;
     if (!client)
         return message && !connection->awaits_receipt && message->body_case == PB__TO_COLLECTOR__BODY_HELLO &&
-               pb__hello__get_packed_size(message->hello) <= MAX_SMALL_MESSAGE_BYTES && take_hello(connection, message->hello);
+               pb__hello__get_packed_size(message->hello) <= MAX_SMALL_MESSAGE_BYTES &&
+               take_hello(connection, message->hello);
 
     int error = message ? take_from_client(client, message) : -EBADMSG;
     if (!error)

@@ -9,7 +9,11 @@
 #include "proto/framing.h"
 #include "proto/scratch.h"
 
-enum { READ_BYTES = 256 << 10, MAX_PASSED_FDS = 8, UNPACKING_BYTES = 2 * LIMIT_MESSAGE_BYTES };
+enum {
+    READ_BYTES = 256 << 10,
+    MAX_PASSED_FDS = 8,
+    UNPACKING_BYTES = 2 * LIMIT_MESSAGE_BYTES
+};
 
 struct server server;
 
@@ -66,7 +70,8 @@ static ssize_t receive(struct connection *connection, uint8_t *bytes, size_t cap
 {
     _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(MAX_PASSED_FDS * sizeof(int))];
     struct iovec space = {bytes, capacity};
-    struct msghdr message = {.msg_iov = &space, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct msghdr message = {
+        .msg_iov = &space, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
     ssize_t received = recvmsg(connection->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (received < 0)
         return -errno;
@@ -96,8 +101,9 @@ static size_t take_messages(struct connection *connection, const uint8_t *bytes,
             break;
         struct scratch scratch = {unpacking, UNPACKING_BYTES};
         ProtobufCAllocator allocator = scratch_allocator(&scratch);
-        Pb__ToCollector *message =
-            size < 0 ? NULL : pb__to_collector__unpack(&allocator, (size_t)size - FRAMING_BYTES, bytes + offset + FRAMING_BYTES);
+        Pb__ToCollector *message = size < 0 ? NULL
+                                            : pb__to_collector__unpack(&allocator, (size_t)size - FRAMING_BYTES,
+                                                                       bytes + offset + FRAMING_BYTES);
         connection->is_done = !client_take_message(connection, message);
         offset += size < 0 ? 0 : (size_t)size;
     }

@@ -17,7 +17,12 @@
 #endif
 
 /* A process that lives on has run another program, or has closed our socket and will be back at its next poll. */
-enum { RETURN_WITHIN_MS = 1500, KERNEL_FLAG_EXITING = 4, STAT_FLAGS_FIELD = 9, STAT_EXIT_CODE_FIELD = 52 };
+enum {
+    RETURN_WITHIN_MS = 1500,
+    KERNEL_FLAG_EXITING = 4,
+    STAT_FLAGS_FIELD = 9,
+    STAT_EXIT_CODE_FIELD = 52
+};
 
 /* struct pidfd_info, which older headers lack. */
 struct pidfd_exit_info {
@@ -25,9 +30,16 @@ struct pidfd_exit_info {
     uint32_t unused[13];
     int32_t exit_code;
 };
-enum { PIDFD_INFO_HAS_EXIT = 8 };
+enum {
+    PIDFD_INFO_HAS_EXIT = 8
+};
 
-enum fate { FATE_ALIVE, FATE_EXITING, FATE_KNOWN, FATE_GONE };
+enum fate {
+    FATE_ALIVE,
+    FATE_EXITING,
+    FATE_KNOWN,
+    FATE_GONE
+};
 
 void ending_watch(struct client *client)
 {
@@ -67,7 +79,8 @@ static enum fate find_fate(const struct client *client, int *status)
         return FATE_KNOWN;
     }
     /* /proc may belong to another PID namespace, or the number to a new process. */
-    if (client->pidfd >= 0 && fate == FATE_ALIVE && poll(&(struct pollfd){.fd = client->pidfd, .events = POLLIN}, 1, 0) > 0)
+    if (client->pidfd >= 0 && fate == FATE_ALIVE &&
+        poll(&(struct pollfd){.fd = client->pidfd, .events = POLLIN}, 1, 0) > 0)
         return FATE_EXITING;
     return fate;
 }

@@ -33,16 +33,18 @@ static char *describe_hang(const struct job *job, uint64_t now_ns)
     }
 
     struct pool pool = {0};
-    const char *waits = !peer_wait                                    ? ""
-                        : peer_wait->wait == PB__WAIT__WAIT_GPU       ? "; waiting for the GPU"
-                        : peer_wait->collective ? pool_keep(&pool, text_format("; waiting in %s", peer_wait->collective->operation))
-                                                : "";
+    const char *waits = !peer_wait                              ? ""
+                        : peer_wait->wait == PB__WAIT__WAIT_GPU ? "; waiting for the GPU"
+                        : peer_wait->collective
+                            ? pool_keep(&pool, text_format("; waiting in %s", peer_wait->collective->operation))
+                            : "";
     const char *who = "";
     if (culprit) {
         const Pb__Process *process = &culprit->recording->process;
         const Pb__StackFrame *frame = culprit_frame_of_position(process->hang->position);
-        who = pool_keep(&pool, text_format("; rank %u is in %s", process->status ? process->status->group_rank : 0,
-                                           frame ? (char *)pool_keep(&pool, culprit_frame_text(frame)) : "native code"));
+        who =
+            pool_keep(&pool, text_format("; rank %u is in %s", process->status ? process->status->group_rank : 0,
+                                         frame ? (char *)pool_keep(&pool, culprit_frame_text(frame)) : "native code"));
     }
     char *line = text_format("the job seems hung: no progress for %.0f s%s%s. See: prof report %s",
                              (double)(now_ns - job->hang_since_ns) / NS_PER_S, waits, who, job->path);
@@ -141,17 +143,21 @@ void hangs_watch(struct job *job, uint64_t now_ns)
     if (job->hang_since_ns) {
         bool has_progressed = job->progress_ns > job->hang_since_ns;
         if (!job->someone_failed && (has_progressed || now_ns > job->last_waiting_ns + CALM_AFTER_WAITING_S * NS_PER_S))
-            end_hang(job, has_progressed && job->progress_ns < job->last_waiting_ns ? job->progress_ns : job->last_waiting_ns);
+            end_hang(job, has_progressed && job->progress_ns < job->last_waiting_ns ? job->progress_ns
+                                                                                    : job->last_waiting_ns);
         return;
     }
     uint64_t limit_ns = STEPS_IN_A_HANG * median_step_ns;
-    limit_ns = job->hang_ns ? job->hang_ns : limit_ns > SHORTEST_HANG_S * NS_PER_S ? limit_ns : SHORTEST_HANG_S * NS_PER_S;
+    limit_ns = job->hang_ns                            ? job->hang_ns
+               : limit_ns > SHORTEST_HANG_S * NS_PER_S ? limit_ns
+                                                       : SHORTEST_HANG_S * NS_PER_S;
     uint64_t since_ns = waiting_since_ns > job->progress_ns ? waiting_since_ns : job->progress_ns;
     if (minus_or_zero(now_ns, since_ns) > limit_ns)
         begin_hang(job, since_ns, now_ns);
 }
 
-/* The process's own reading has a line for every frame, and native frames. Ours has the CUDA call that a thread is in. */
+/* The process's own reading has a line for every frame, and native frames. Ours has the CUDA call that a thread is in.
+ */
 static void merge_stack(Pb__ThreadStack *ours, Pb__ThreadStack *theirs, struct pool *pool)
 {
     if (theirs->n_frames) {

@@ -38,7 +38,8 @@ static struct job *open_job(const Pb__Hello *hello, const char *directory)
 struct job *job_for(const Pb__Hello *hello, char **directory)
 {
     const char *given = hello->directory.len ? (const char *)hello->directory.data : "";
-    *directory = server.directory ? text_format("%s", server.directory) : text_format("%.*s", (int)hello->directory.len, given);
+    *directory =
+        server.directory ? text_format("%s", server.directory) : text_format("%.*s", (int)hello->directory.len, given);
     if ((*directory)[0] != '/') {
         errno = strstr(*directory, "://") ? EPROTONOSUPPORT : EINVAL;
         return NULL;

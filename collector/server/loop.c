@@ -15,14 +15,21 @@
 #include "proto/clock.h"
 #include "proto/socket_folder.h"
 
-enum { FLUSH_MS = 700, ENDING_POLL_MS = 2, HELLO_WITHIN_S = 10, EVENTS_PER_ROUND = 64, LINGER_AFTER_TERM_S = 5 };
+enum {
+    FLUSH_MS = 700,
+    ENDING_POLL_MS = 2,
+    HELLO_WITHIN_S = 10,
+    EVENTS_PER_ROUND = 64,
+    LINGER_AFTER_TERM_S = 5
+};
 
 static int epoll_fd;
 
 static void watch(int fd, void *owner)
 {
     /* Edge-triggered for the listener, which would otherwise spin while we are out of descriptors. */
-    epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN | (owner ? 0 : EPOLLET), .data.ptr = owner});
+    epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd,
+              &(struct epoll_event){.events = EPOLLIN | (owner ? 0 : EPOLLET), .data.ptr = owner});
 }
 
 static void accept_all(int listener)

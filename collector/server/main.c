@@ -16,7 +16,9 @@
 #include "collector/server/server.h"
 #include "collector/store/layout.h"
 
-enum { EXIT_USAGE = 2 };
+enum {
+    EXIT_USAGE = 2
+};
 
 static const char USAGE[] = "usage: profd --socket PATH [--dir FOLDER]\n"
                             "\n"

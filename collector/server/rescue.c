@@ -11,7 +11,8 @@ void rescue_map(struct client *client, int fd)
     struct stat file;
     struct shared_header header;
     int seals = fd < 0 ? -1 : fcntl(fd, F_GET_SEALS);
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 || pread(fd, &header, sizeof header, 0) != sizeof header)
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 ||
+        pread(fd, &header, sizeof header, 0) != sizeof header)
         return;
     struct shared_memory memory = {
         .max_rings = header.max_rings, .max_blocks = header.max_blocks, .name_capacity = header.name_capacity};

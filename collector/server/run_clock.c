@@ -3,7 +3,12 @@
 #include "proto/batch.h"
 #include "proto/clock.h"
 
-enum { PAIR_EVERY_MS = 20, RATE_OVER_S = 8, SHORTEST_BASELINE_NS = 300000, TRIES_PER_PAIR = 5 };
+enum {
+    PAIR_EVERY_MS = 20,
+    RATE_OVER_S = 8,
+    SHORTEST_BASELINE_NS = 300000,
+    TRIES_PER_PAIR = 5
+};
 
 struct pair {
     uint64_t tick, ns;
@@ -56,11 +61,14 @@ static void refresh_pairs(void)
 struct tick_scale run_clock_convert(uint64_t tick, bool is_tsc)
 {
     if (!is_tsc)
-        return (struct tick_scale){(tick << SYSTEM_CLOCK_SHIFT) + epoch_ns, (uint64_t)TICK_NS_Q24_ONE << SYSTEM_CLOCK_SHIFT};
+        return (struct tick_scale){(tick << SYSTEM_CLOCK_SHIFT) + epoch_ns,
+                                   (uint64_t)TICK_NS_Q24_ONE << SYSTEM_CLOCK_SHIFT};
     refresh_pairs();
-    double tick_ns = (double)(newest.ns - oldest.ns) / (double)(newest.tick > oldest.tick ? newest.tick - oldest.tick : 1);
+    double tick_ns =
+        (double)(newest.ns - oldest.ns) / (double)(newest.tick > oldest.tick ? newest.tick - oldest.tick : 1);
     /* A client may give any tick. */
     double since_ns = (double)(int64_t)(tick - newest.tick) * tick_ns;
     since_ns = since_ns > 0x1p56 ? 0x1p56 : since_ns < -0x1p56 ? -0x1p56 : since_ns;
-    return (struct tick_scale){newest.ns + epoch_ns + (uint64_t)(int64_t)since_ns, (uint64_t)(tick_ns * TICK_NS_Q24_ONE + 0.5)};
+    return (struct tick_scale){newest.ns + epoch_ns + (uint64_t)(int64_t)since_ns,
+                               (uint64_t)(tick_ns * TICK_NS_Q24_ONE + 0.5)};
 }

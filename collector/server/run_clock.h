@@ -1,5 +1,5 @@
-/* The run's clock: this host's monotonic clock, moved once so that it reads as the time of day. The collector shares the
- * host's TSC with its clients, so it calibrates that itself, and can date the records of a process that is dead. */
+/* The run's clock: this host's monotonic clock, moved once so that it reads as the time of day. The collector shares
+ * the host's TSC with its clients, so it calibrates that itself, and can date the records of a process that is dead. */
 #pragma once
 
 #include <stdbool.h>

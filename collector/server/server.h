@@ -32,7 +32,7 @@ struct client {
     int pidfd;
     bool uses_tsc;
 
-    struct shared_memory memory; /* `header` is NULL without it */
+    struct shared_memory memory;       /* `header` is NULL without it */
     ARRAY(struct ring_cursor) cursors; /* by ring: how far we have read. Word 0: not at all */
     uint32_t name_bytes;
     ARRAY(uint8_t) partial_name;

@@ -12,7 +12,11 @@
 #include "proto/hash.h"
 #include "proto/scratch.h"
 
-enum { FRAME_MAGIC = ZSTD_MAGIC_SKIPPABLE_START + 7, COMPRESSION_LEVEL = 1, UNPACKING_BYTES = 128 << 20 };
+enum {
+    FRAME_MAGIC = ZSTD_MAGIC_SKIPPABLE_START + 7,
+    COMPRESSION_LEVEL = 1,
+    UNPACKING_BYTES = 128 << 20
+};
 
 static uint32_t header_check(const struct frame_header *header)
 {
@@ -79,7 +83,8 @@ static bool visit_records(const uint8_t *records, size_t length, struct frame_vi
             return false;
         struct scratch scratch = {unpacking, UNPACKING_BYTES};
         ProtobufCAllocator allocator = scratch_allocator(&scratch);
-        const Pb__Record *record = pb__record__unpack(&allocator, (size_t)size - FRAMING_BYTES, records + offset + FRAMING_BYTES);
+        const Pb__Record *record =
+            pb__record__unpack(&allocator, (size_t)size - FRAMING_BYTES, records + offset + FRAMING_BYTES);
         if (!record)
             return false;
         visitor.record(visitor.context, record);
@@ -96,8 +101,9 @@ static bool read_payload(const struct frame_header *header, const uint8_t *paylo
     if (!visitor.record)
         return true;
     uint8_t *records = allocate(header->unpacked_bytes, 1);
-    bool is_sound = ZSTD_decompress(records, header->unpacked_bytes, payload, header->packed_bytes) == header->unpacked_bytes &&
-                    visit_records(records, header->unpacked_bytes, visitor);
+    bool is_sound =
+        ZSTD_decompress(records, header->unpacked_bytes, payload, header->packed_bytes) == header->unpacked_bytes &&
+        visit_records(records, header->unpacked_bytes, visitor);
     free(records);
     return is_sound;
 }

@@ -8,13 +8,15 @@
 #include "collector/timeline/array.h"
 #include "proto/store.pb-c.h"
 
-enum { FORMAT_VERSION = 1 };
+enum {
+    FORMAT_VERSION = 1
+};
 
 /* Every later format keeps this header, so that an older reader can tell a newer frame from a damaged one. */
 struct frame_header {
     uint32_t magic, header_bytes;
     uint32_t version;
-    uint32_t number;  /* from 1, through all the segments of one kind */
+    uint32_t number; /* from 1, through all the segments of one kind */
     uint64_t first_ns, last_ns;
     uint32_t packed_bytes, unpacked_bytes;
     uint32_t payload_check, header_check;

@@ -7,7 +7,12 @@
 
 #include "collector/store/layout.h"
 
-enum { SEGMENTS_PER_BUDGET = 16, MAX_SEGMENT_BYTES = 64 << 20, MIN_FRAME_BYTES = 16 << 10, MAX_FRAME_BYTES = 1 << 20 };
+enum {
+    SEGMENTS_PER_BUDGET = 16,
+    MAX_SEGMENT_BYTES = 64 << 20,
+    MIN_FRAME_BYTES = 16 << 10,
+    MAX_FRAME_BYTES = 1 << 20
+};
 
 void log_init(struct log *log, const char *part, const char *prefix, uint64_t budget_bytes)
 {
@@ -48,7 +53,9 @@ static uint64_t segment_target(const struct log *log)
 size_t log_frame_target(const struct log *log)
 {
     uint64_t target = log->budget_bytes / SEGMENTS_PER_BUDGET;
-    return !log->budget_bytes || target > MAX_FRAME_BYTES ? MAX_FRAME_BYTES : target < MIN_FRAME_BYTES ? MIN_FRAME_BYTES : target;
+    return !log->budget_bytes || target > MAX_FRAME_BYTES ? MAX_FRAME_BYTES
+           : target < MIN_FRAME_BYTES                     ? MIN_FRAME_BYTES
+                                                          : target;
 }
 
 void log_keep_present(struct log *log)
@@ -58,8 +65,8 @@ void log_keep_present(struct log *log)
     log->next_is_precious = true;
 }
 
-/* The oldest ordinary segment. Precious ones may take half the budget; past that the newest of them goes, since the first
- * sign of trouble is worth more than its repeats. The segment being written is the last to go. */
+/* The oldest ordinary segment. Precious ones may take half the budget; past that the newest of them goes, since the
+ * first sign of trouble is worth more than its repeats. The segment being written is the last to go. */
 static size_t segment_to_delete(const struct log *log)
 {
     size_t count = log->segments.count, ordinary = count - 1, precious = count - 1;

@@ -28,8 +28,9 @@ static void finish_all(struct replayer *replayer, bool is_gap)
         next = replayed->hh.next;
         if (replayed->timeline) {
             const struct process *process = replayed->process;
-            uint64_t end_ns = process->part == replayer->part && process->info->end_ns ? process->info->end_ns
-                                                                                       : replayer->part->info->written_ns;
+            uint64_t end_ns = process->part == replayer->part && process->info->end_ns
+                                  ? process->info->end_ns
+                                  : replayer->part->info->written_ns;
             timeline_finish(replayed->timeline, is_gap ? replayed->last_ns : end_ns, false);
             timeline_free(replayed->timeline);
         }
@@ -59,7 +60,8 @@ static void take_record(void *context, const Pb__Record *record)
         replayed = allocate(1, sizeof *replayed);
         replayed->id = record->process_id;
         replayed->process = run_find_process(replayer->run, replayed->id);
-        replayed->timeline = replayed->process ? replayer->replay.begin(replayer->replay.context, replayed->process) : NULL;
+        replayed->timeline =
+            replayed->process ? replayer->replay.begin(replayer->replay.context, replayed->process) : NULL;
         HASH_ADD(hh, replayer->processes, id, sizeof replayed->id, replayed);
     }
     struct timeline *timeline = replayed->timeline;
@@ -82,7 +84,8 @@ uint32_t replay_part(const struct run *run, const struct part *part, struct repl
     struct replayer replayer = {.run = run, .part = part, .replay = replay};
     path_list segments = folder_list(part->path, DETAIL_PREFIX);
     ARRAY_EACH (segment, &segments)
-        frames_read(*segment, UINT64_MAX, (struct frame_visitor){&replayer, wants_frame, take_record}, &replayer.faults);
+        frames_read(*segment, UINT64_MAX, (struct frame_visitor){&replayer, wants_frame, take_record},
+                    &replayer.faults);
     path_list_free(&segments);
     finish_all(&replayer, false);
     return replayer.faults.damaged + (replayer.faults.ends_mid_frame && !part->is_being_written);

@@ -61,8 +61,8 @@ static bool is_being_written(const struct part *part, bool was_locked)
 {
     const Pb__Part *info = part->info;
     bool is_from_here = info->boot_id && strcmp(info->boot_id, machine_this()->boot_id) == 0;
-    return !info->closed &&
-           (was_locked || (!is_from_here && clock_ns(CLOCK_REALTIME) < info->written_realtime_ns + STALE_AFTER_S * NS_PER_S));
+    return !info->closed && (was_locked || (!is_from_here && clock_ns(CLOCK_REALTIME) <
+                                                                 info->written_realtime_ns + STALE_AFTER_S * NS_PER_S));
 }
 
 /* The report needs no detail, but should say if it is damaged. Sizes are cheap to check; checksums, in a small run. */
@@ -105,7 +105,8 @@ static uint32_t read_part(struct run *run, struct part *part)
     struct reading reading = {.run = run, .part = part};
     bool was_locked = is_locked(part->path);
     char *live_path = text_format("%s/" LIVE_FILE, part->path);
-    int error = frames_read(live_path, UINT64_MAX, (struct frame_visitor){&reading, NULL, keep_live_record}, &reading.faults);
+    int error =
+        frames_read(live_path, UINT64_MAX, (struct frame_visitor){&reading, NULL, keep_live_record}, &reading.faults);
     free(live_path);
     const Pb__Part *live_part = reading.live.count ? reading.live.items[0]->part : NULL;
     part->damaged_frames += reading.faults.damaged + reading.faults.ends_mid_frame;

@@ -66,8 +66,8 @@ struct collective {
 struct part {
     char *path;
     Pb__Part *info;
-    size_t host;         /* numbers the hosts of the run */
-    uint32_t age;        /* 0 for its host's newest attempt, 1 for the one before */
+    size_t host;  /* numbers the hosts of the run */
+    uint32_t age; /* 0 for its host's newest attempt, 1 for the one before */
     bool is_being_written;
     uint32_t damaged_frames;
 };
@@ -77,7 +77,7 @@ struct process {
     const struct part *part; /* the last that it was recorded in */
     Pb__Process *info;       /* never NULL, and nor is its status */
     uint64_t events, losses[LOSS_KIND_COUNT];
-    ARRAY(struct step) steps; /* by index. One that was in a damaged frame is all zero */
+    ARRAY(struct step) steps;      /* by index. One that was in a damaged frame is all zero */
     ARRAY(struct gpu_figures) gpu; /* by step plus 1 */
     ARRAY(struct collective) collectives;
     ARRAY(struct window) windows;
@@ -100,7 +100,8 @@ struct run {
     struct symbol *symbol_table;
 };
 
-/* Adds the parts under a folder; each folder counts as other hosts. Returns NULL, or a message that the caller frees. */
+/* Adds the parts under a folder; each folder counts as other hosts. Returns NULL, or a message that the caller frees.
+ */
 char *run_read(struct run *run, const char *folder);
 void run_free(struct run *run);
 

@@ -4,11 +4,14 @@
 #include "collector/timeline/text.h"
 
 /* Steps are kept by index, so an index may run only so far ahead of those that we have seen. */
-enum { MAX_STEP_GAP = 1 << 16 };
+enum {
+    MAX_STEP_GAP = 1 << 16
+};
 
 static struct symbol *intern(struct run *run, const Pb__Name *name)
 {
-    char *text = text_from_field(name->text), *file = text_from_field(name->file), *module = text_from_field(name->module);
+    char *text = text_from_field(name->text), *file = text_from_field(name->file),
+         *module = text_from_field(name->module);
     /* One block holds the key and, after its numbers, the three strings. */
     const uint32_t numbers[] = {name->kind, name->line};
     size_t sizes[] = {strlen(text) + 1, strlen(file) + 1, strlen(module) + 1};

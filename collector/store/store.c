@@ -246,7 +246,8 @@ struct recording *recording_begin(struct store *store, uint64_t id, uint32_t pid
     recording->id = id;
     recording->store = store;
     recording->has_changed = true;
-    recording->timeline = timeline_new(pid, step_marker, (struct timeline_observer){.context = recording, .summary = on_summary});
+    recording->timeline =
+        timeline_new(pid, step_marker, (struct timeline_observer){.context = recording, .summary = on_summary});
     pb__process__init(&recording->process);
     PB_SET(&recording->process, pid, pid);
     DL_APPEND(store->recordings, recording);

@@ -10,10 +10,10 @@ struct store;
 struct recording {
     uint64_t id;
     struct timeline *timeline;
-    /* The writer's own fields, such as the pid, the status and the ending; it also owns what they point to. The timeline
-     * fills in the rest. */
+    /* The writer's own fields, such as the pid, the status and the ending; it also owns what they point to. The
+     * timeline fills in the rest. */
     Pb__Process process;
-    bool has_changed; /* set it when `process` is worth writing to the summaries before the process ends */
+    bool has_changed;    /* set it when `process` is worth writing to the summaries before the process ends */
     uint64_t malformed;  /* records that the writer had to throw away */
     bool ended_abruptly; /* with no exit handlers, so with no last flush of CUPTI */
 
@@ -23,8 +23,8 @@ struct recording {
 };
 
 struct store_options {
-    const char *host; /* NULL: this one */
-    bool continues;   /* see pb.Part */
+    const char *host;          /* NULL: this one */
+    bool continues;            /* see pb.Part */
     uint64_t max_detail_bytes; /* 0: no limit */
     uint64_t now_ns;
 };

@@ -5,7 +5,9 @@
 #include "collector/timeline/text.h"
 #include "proto/fields.h"
 
-enum { MAX_TEXT_BYTES = 128 };
+enum {
+    MAX_TEXT_BYTES = 128
+};
 
 static const struct {
     const char *python, *kernel, *operation;

@@ -37,7 +37,8 @@ const Pb__StackFrame *culprit_frame(Pb__StackFrame *const *frames, size_t count)
 const Pb__StackFrame *culprit_frame_of_position(const Pb__Position *position)
 {
     /* The thread that runs the steps comes first. */
-    return position && position->n_stacks ? culprit_frame(position->stacks[0]->frames, position->stacks[0]->n_frames) : NULL;
+    return position && position->n_stacks ? culprit_frame(position->stacks[0]->frames, position->stacks[0]->n_frames)
+                                          : NULL;
 }
 
 char *culprit_frame_text(const Pb__StackFrame *frame)

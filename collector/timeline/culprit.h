@@ -1,5 +1,5 @@
-/* Which frame of a stack to name: the innermost of user code. Failing that, the innermost of a package other than torch,
- * then of torch. A comprehension counts as its function. */
+/* Which frame of a stack to name: the innermost of user code. Failing that, the innermost of a package other than
+ * torch, then of torch. A comprehension counts as its function. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,11 +1,13 @@
-/* Joining each GPU operation to its launch, and through that to a stack, a range, a phase and a step. Records come late,
- * never, or many to a launch, so a launch stays in the table until a newer one needs its slot. */
+/* Joining each GPU operation to its launch, and through that to a stack, a range, a phase and a step. Records come
+ * late, never, or many to a launch, so a launch stays in the table until a newer one needs its slot. */
 #include "collector/timeline/gpu.h"
 
 #include "collector/timeline/text.h"
 #include "proto/fields.h"
 
-enum { MAX_RANGES_AROUND_LAUNCH = 64 };
+enum {
+    MAX_RANGES_AROUND_LAUNCH = 64
+};
 
 static struct place place_of(const struct timeline *timeline, const struct thread *thread, uint32_t node)
 {
@@ -100,8 +102,8 @@ static void add_launch(struct timeline *timeline, struct thread *thread, uint32_
     gpu->slot_of_correlation[correlation % CORRELATION_SLOTS] = (uint16_t)(call->launch % MAX_LAUNCHES);
 }
 
-/* Autograd's threads work for the backward pass that the lead thread is waiting in. That is looked up only now, when the
- * lead thread's events of that time are sure to have arrived. */
+/* Autograd's threads work for the backward pass that the lead thread is waiting in. That is looked up only now, when
+ * the lead thread's events of that time are sure to have arrived. */
 static struct place attribute(struct timeline *timeline, const struct launch *launch, enum phase *phase)
 {
     struct place place = launch->place;
@@ -145,7 +147,8 @@ static void find_names(const struct timeline *timeline, struct place place, stru
     operation->range = timeline->range_paths.nodes.items[place.range_node].name;
 }
 
-static void charge(struct timeline *timeline, struct name *name, struct place place, const struct gpu_operation *operation)
+static void charge(struct timeline *timeline, struct name *name, struct place place,
+                   const struct gpu_operation *operation)
 {
     uint64_t duration_ns = operation->end_ns - operation->start_ns;
     name->calls++;
@@ -160,7 +163,8 @@ static void charge(struct timeline *timeline, struct name *name, struct place pl
     const struct node *paths = timeline->range_paths.nodes.items;
     struct name *charged[MAX_RANGES_AROUND_LAUNCH];
     size_t count = 0;
-    for (uint32_t path = place.range_node, i = 0; path != TREE_ROOT && i < COUNT_OF(charged); path = paths[path].parent, i++) {
+    for (uint32_t path = place.range_node, i = 0; path != TREE_ROOT && i < COUNT_OF(charged);
+         path = paths[path].parent, i++) {
         if (!paths[path].name->mark) {
             paths[path].name->mark = 1;
             paths[path].name->gpu_ns += duration_ns;
@@ -275,7 +279,9 @@ void gpu_apply(struct timeline *timeline, struct thread *thread, const struct no
     } else {
         /* Each pair is off by the microseconds between its two readings. Following that noise would move operations
          * against each other, so the offset changes only when it is clearly wrong. */
-        enum { PAIR_NOISE_NS = 5000 };
+        enum {
+            PAIR_NOISE_NS = 5000
+        };
         struct gpu *gpu = gpu_of(timeline);
         uint64_t offset_ns = thread->now - note->args[0];
         if (!gpu->has_clock || offset_ns - gpu->clock_offset_ns + PAIR_NOISE_NS > 2 * PAIR_NOISE_NS)

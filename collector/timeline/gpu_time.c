@@ -4,7 +4,10 @@
 #include "collector/timeline/gpu.h"
 #include "proto/fields.h"
 
-enum { MAX_UNSWEPT = 1 << 16, SWEEP_LAG_MS = 2000 };
+enum {
+    MAX_UNSWEPT = 1 << 16,
+    SWEEP_LAG_MS = 2000
+};
 
 struct gpu_step *gpu_step_in(gpu_steps *steps, int32_t step)
 {
@@ -18,7 +21,8 @@ struct gpu_step *gpu_step_in(gpu_steps *steps, int32_t step)
 }
 
 /* Shares an idle gap out among the places where the lead thread was meanwhile. */
-static void explain_gap(struct timeline *timeline, struct gpu_step *step, uint64_t from_ns, uint64_t to_ns, bool is_final)
+static void explain_gap(struct timeline *timeline, struct gpu_step *step, uint64_t from_ns, uint64_t to_ns,
+                        bool is_final)
 {
     const struct gpu *gpu = timeline->gpu;
     int64_t entry = host_entry_at(gpu, to_ns), oldest = (int64_t)minus_or_zero(gpu->host_count, HOST_LOG_LENGTH);
@@ -44,7 +48,8 @@ static void sweep_interval(struct timeline *timeline, struct sweep *sweep, gpu_s
     }
     for (enum gpu_class level = interval->gpu_class; level <= GPU_COPY; level++) {
         uint64_t *until_ns = &sweep->covered_until_ns[level];
-        step->covered_ns[level] += minus_or_zero(interval->end_ns, interval->start_ns > *until_ns ? interval->start_ns : *until_ns);
+        step->covered_ns[level] +=
+            minus_or_zero(interval->end_ns, interval->start_ns > *until_ns ? interval->start_ns : *until_ns);
         *until_ns = interval->end_ns > *until_ns ? interval->end_ns : *until_ns;
     }
 }

@@ -44,7 +44,8 @@ static const struct {
      "all_reduce all_gather_tensor all_gather_single reduce_scatter_tensor reduce_scatter_single all_to_all_single"},
     {MARKER_COLLECTIVE_WAIT, C10D, "isend irecv batch_isend_irecv"},
     {MARKER_COLLECTIVE, "/torch/nn/parallel/distributed.py", "_distributed_broadcast_coalesced"},
-    {MARKER_COLLECTIVE_WAIT, "/torch/distributed/utils.py", "_verify_param_shape_across_processes _sync_params_and_buffers"},
+    {MARKER_COLLECTIVE_WAIT, "/torch/distributed/utils.py",
+     "_verify_param_shape_across_processes _sync_params_and_buffers"},
 
     {MARKER_IMPORT, "<frozen importlib._bootstrap>", "_find_and_load"},
     {MARKER_COMPILE, "/torch/_dynamo/convert_frame.py", "_compile"},

@@ -8,7 +8,9 @@
 #include "proto/record.h"
 
 /* Range names can be made up without end, and each may be long. */
-enum { MAX_TABLE_BYTES_FOR_RANGES = 96 << 20 };
+enum {
+    MAX_TABLE_BYTES_FOR_RANGES = 96 << 20
+};
 
 static struct name *add_name(struct name_table *table, Pb__NameKind kind, char *text, char *file, char *module)
 {
@@ -74,7 +76,8 @@ static void classify(struct name *name, const char *step_marker)
 {
     if (name->kind == PB__NAME_KIND__NAME_PYTHON) {
         name->marker = marker_of_function(name->file, name->text);
-        name->marks_step = is_step_marker(step_marker, name->text) || is_step_marker(step_marker, unqualified(name->text)) ||
+        name->marks_step = is_step_marker(step_marker, name->text) ||
+                           is_step_marker(step_marker, unqualified(name->text)) ||
                            (strchr(step_marker, '.') && !strchr(name->text, '.') &&
                             is_step_marker(unqualified(step_marker), name->text));
     } else if (name->kind == PB__NAME_KIND__NAME_GC) {

@@ -9,7 +9,11 @@
 #include "collector/timeline/markers.h"
 #include "proto/events.pb-c.h"
 
-enum gpu_class { GPU_COMPUTE, GPU_COMMUNICATION, GPU_COPY };
+enum gpu_class {
+    GPU_COMPUTE,
+    GPU_COMMUNICATION,
+    GPU_COPY
+};
 
 struct name {
     uint64_t calls, total_ns, self_ns;

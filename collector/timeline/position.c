@@ -3,7 +3,11 @@
 #include "proto/fields.h"
 
 /* Bounds on one description, which is rewritten every second. The innermost frames are the ones kept. */
-enum { MAX_DESCRIBED_THREADS = 64, MAX_DESCRIBED_FRAMES = 256, MAX_DESCRIBED_TEXT = 1024 };
+enum {
+    MAX_DESCRIBED_THREADS = 64,
+    MAX_DESCRIBED_FRAMES = 256,
+    MAX_DESCRIBED_TEXT = 1024
+};
 
 Pb__StackFrame *stack_frame_of(const struct name *name, uint32_t line, struct pool *pool)
 {
@@ -43,7 +47,8 @@ static Pb__Wait wait_of(const struct timeline *timeline, const struct thread *th
     if (frame->phase == PHASE_COLLECTIVES)
         return PB__WAIT__WAIT_COLLECTIVE;
     /* Any CUDA call blocks once the GPU's queue is full. */
-    if (frame->phase == PHASE_GPU_WAIT || kind == PB__NAME_KIND__NAME_CUDA_CALL || kind == PB__NAME_KIND__NAME_CUDA_ALLOC)
+    if (frame->phase == PHASE_GPU_WAIT || kind == PB__NAME_KIND__NAME_CUDA_CALL ||
+        kind == PB__NAME_KIND__NAME_CUDA_ALLOC)
         return is_lead_thread(timeline, thread) || !thread->name ? PB__WAIT__WAIT_GPU : PB__WAIT__WAIT_NONE;
     if (!is_lead_thread(timeline, thread))
         return PB__WAIT__WAIT_NONE;
@@ -155,7 +160,8 @@ bool timeline_restate(struct timeline *timeline, uint32_t frame_number, uint32_t
     batch_begin(builder, ring);
     PB_SET(&builder->batch, start_ns, now_ns);
     PB_SET(&builder->batch, tick_ns_q24, TICK_NS_Q24_ONE);
-    batch_add_note(builder, 0, NOTE_THREAD, &(uint64_t){thread->tid}, 1, thread->name, thread->name ? strlen(thread->name) : 0);
+    batch_add_note(builder, 0, NOTE_THREAD, &(uint64_t){thread->tid}, 1, thread->name,
+                   thread->name ? strlen(thread->name) : 0);
 
     const struct frame *frame = thread->frames + 1;
     for (size_t i = 0; frame <= top_frame(thread) || i < thread->ranges.count;) {

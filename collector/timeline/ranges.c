@@ -2,7 +2,11 @@
 #include "collector/timeline/state.h"
 #include "collector/timeline/text.h"
 
-enum { MAX_STARTED_RANGES = 1 << 16, RECURSION_SEARCH_DEPTH = 64, MAX_OWN_TEXT_BYTES = 256 };
+enum {
+    MAX_STARTED_RANGES = 1 << 16,
+    RECURSION_SEARCH_DEPTH = 64,
+    MAX_OWN_TEXT_BYTES = 256
+};
 
 static struct open_range begin_range(struct timeline *timeline, const struct thread *thread, const struct note *note)
 {
@@ -29,7 +33,9 @@ static void end_range(struct timeline *timeline, struct thread *thread, struct o
 
 static uint64_t uncounted_ns(const struct thread *thread, const struct open_range *range)
 {
-    return range->is_outermost ? thread->now - (range->start_ns > thread->totals_ns ? range->start_ns : thread->totals_ns) : 0;
+    return range->is_outermost
+               ? thread->now - (range->start_ns > thread->totals_ns ? range->start_ns : thread->totals_ns)
+               : 0;
 }
 
 static void settle_self_time(struct thread *thread)
@@ -86,7 +92,8 @@ static void push(struct timeline *timeline, struct thread *thread, const struct 
         range.is_outermost &= thread->ranges.items[i - 1].name != range.name;
         range.marks_step &= !thread->ranges.items[i - 1].marks_step;
     }
-    range.node = tree_child(&timeline->range_paths, depth ? thread->ranges.items[depth - 1].node : TREE_ROOT, range.name, 0, 0);
+    range.node =
+        tree_child(&timeline->range_paths, depth ? thread->ranges.items[depth - 1].node : TREE_ROOT, range.name, 0, 0);
     range.name->calls += !note->args[1];
     timeline->thread_bytes += depth == thread->ranges.capacity ? (depth / 2 + 4) * sizeof range : 0;
     *ARRAY_PUSH(&thread->ranges) = range;
@@ -119,7 +126,8 @@ static void end_started(struct timeline *timeline, struct open_range *range, uin
 static void start_or_end(struct timeline *timeline, struct thread *thread, const struct note *note)
 {
     bool is_start = note->type == NOTE_RANGE_START;
-    struct open_range given = is_start ? begin_range(timeline, thread, note) : (struct open_range){.start_ns = thread->now};
+    struct open_range given =
+        is_start ? begin_range(timeline, thread, note) : (struct open_range){.start_ns = thread->now};
     given.id = note->args[is_start ? 1 : 0];
     if (is_start)
         given.name->calls++;

@@ -51,7 +51,12 @@ struct account {
     uint64_t compile_ns;
 };
 
-enum { MAX_OPTIMIZERS = 8, MAX_STAGES = 5, RECENT_STEPS = 1024, STEPS_IN_MEDIAN = 31 };
+enum {
+    MAX_OPTIMIZERS = 8,
+    MAX_STAGES = 5,
+    RECENT_STEPS = 1024,
+    STEPS_IN_MEDIAN = 31
+};
 
 /* How far one thread is through a step. steps.c says how it moves. */
 struct stepper {
@@ -92,7 +97,7 @@ struct thread {
     Pb__Collective collective; /* the last that it entered. Like `nccl`, it owns its strings */
     bool ddp_is_armed;
     uint64_t python_in_backward_ns; /* what the engine's Python hooks took in the last backward pass */
-    Pb__Collective nccl; /* announced, and waiting for its launch. */
+    Pb__Collective nccl;            /* announced, and waiting for its launch. */
     void *observer_data;
 };
 
@@ -108,7 +113,7 @@ struct step_span {
 struct timeline {
     struct name_table names;
     struct tree calls;
-    struct tree range_paths; /* only so that a launch can name all the ranges around it with one number */
+    struct tree range_paths;        /* only so that a launch can name all the ranges around it with one number */
     ARRAY(struct thread *) threads; /* by ring; may have holes */
     struct timeline_observer observer;
     uint32_t pid;
@@ -216,7 +221,11 @@ void gpu_describe(const struct timeline *timeline, Pb__Process *process);
 void gpu_count_undelivered(struct timeline *timeline);
 void gpu_free(struct gpu *gpu);
 
-enum gpu_settling { GPU_SETTLE_OLD, GPU_SETTLE_ALL, GPU_PREVIEW };
+enum gpu_settling {
+    GPU_SETTLE_OLD,
+    GPU_SETTLE_ALL,
+    GPU_PREVIEW
+};
 void gpu_summarize(struct timeline *timeline, enum gpu_settling settling, Pb__Record *record, struct pool *pool);
 
 /* windows.c */

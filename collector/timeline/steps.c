@@ -76,7 +76,8 @@ uint64_t steps_median_ns(const struct timeline *timeline)
     return count ? durations[(count - 1) / 2] : 0;
 }
 
-static void describe_step(const struct timeline *timeline, const struct stepper *stepper, Pb__Step *step, struct pool *pool)
+static void describe_step(const struct timeline *timeline, const struct stepper *stepper, Pb__Step *step,
+                          struct pool *pool)
 {
     PB_SET(step, index, timeline->step_count);
     PB_SET(step, start_ns, stepper->start_ns);
@@ -117,7 +118,8 @@ static void commit_pending_end(struct timeline *timeline, struct thread *thread)
         timeline->first_step_ns = stepper->start_ns;
     }
     uint64_t duration_ns = account_total(&stepper->at_pending), median_ns = steps_median_ns(timeline);
-    bool is_unusual = timeline->step_count > 4 && duration_ns > 2 * median_ns && duration_ns > median_ns + 10 * NS_PER_MS;
+    bool is_unusual =
+        timeline->step_count > 4 && duration_ns > 2 * median_ns && duration_ns > median_ns + 10 * NS_PER_MS;
     timeline->unusual_steps += is_unusual;
     timeline->recent_steps[timeline->step_count++ % RECENT_STEPS] =
         (struct step_span){stepper->start_ns, stepper->pending_ns, duration_ns};
@@ -161,8 +163,8 @@ void steps_optimizer_begins(struct timeline *timeline, struct thread *thread, ui
     if (index == MAX_OPTIMIZERS)
         index = stepper->optimizer_count = 0;
     /* One that turns up for the first time after the step has been ended had its part in that step. */
-    stepper->joins_last_step = index == stepper->optimizer_count && stepper->ended_step && !stepper->optimizers_stepped &&
-                               stepper->fetches;
+    stepper->joins_last_step =
+        index == stepper->optimizer_count && stepper->ended_step && !stepper->optimizers_stepped && stepper->fetches;
     if (index == stepper->optimizer_count)
         stepper->optimizers[stepper->optimizer_count++] = optimizer;
     if (stepper->optimizers_stepped >> index & 1)
@@ -250,7 +252,8 @@ int32_t steps_index_at(const struct timeline *timeline, uint64_t time_ns)
     if (stepper && stepper->end_is_pending && time_ns > stepper->pending_ns && all_optimizers_have_stepped(stepper))
         return (int32_t)timeline->step_count + 1;
 
-    uint32_t low = timeline->step_count > RECENT_STEPS ? timeline->step_count - RECENT_STEPS : 0, high = timeline->step_count;
+    uint32_t low = timeline->step_count > RECENT_STEPS ? timeline->step_count - RECENT_STEPS : 0,
+             high = timeline->step_count;
     while (low < high) {
         uint32_t middle = low + (high - low) / 2;
         if (timeline->recent_steps[middle % RECENT_STEPS].end_ns < time_ns)

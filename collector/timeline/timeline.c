@@ -6,7 +6,11 @@
 #include "proto/fields.h"
 
 /* Far more than a real process needs: 4,096 threads that each use 20,000 functions. */
-enum { MAX_THREAD_BYTES = 256 << 20, MAX_NAME_BYTES = 4 * LIMIT_NAME_TABLE_BYTES, MAX_NATIVE_FRAMES = 256 };
+enum {
+    MAX_THREAD_BYTES = 256 << 20,
+    MAX_NAME_BYTES = 4 * LIMIT_NAME_TABLE_BYTES,
+    MAX_NATIVE_FRAMES = 256
+};
 
 struct timeline *timeline_new(uint32_t pid, const char *step_marker, struct timeline_observer observer)
 {
@@ -74,7 +78,8 @@ static void end_silence(struct timeline *timeline, struct thread *thread)
     gpu_log_host(timeline, thread, thread->now, top_frame(thread), top_frame(thread)->node);
 }
 
-__attribute__((noinline)) static bool make_room(struct timeline *timeline, struct thread *thread, const struct name *name)
+__attribute__((noinline)) static bool make_room(struct timeline *timeline, struct thread *thread,
+                                                const struct name *name)
 {
     if (thread->depth == LIMIT_STACK_DEPTH || timeline->thread_bytes > MAX_THREAD_BYTES)
         return false;
@@ -136,7 +141,8 @@ static inline void leave(struct timeline *timeline, struct thread *thread)
         phases_exit(timeline, thread, frame);
 
     if (frame->is_outermost)
-        frame->name->total_ns += thread->now - (frame->entered_ns > thread->totals_ns ? frame->entered_ns : thread->totals_ns);
+        frame->name->total_ns +=
+            thread->now - (frame->entered_ns > thread->totals_ns ? frame->entered_ns : thread->totals_ns);
     thread->open_calls.items[frame->name->recursion_id]--;
     frame[-1].children_ns += thread->now - frame->entered_ns;
     thread->depth--;
@@ -187,9 +193,9 @@ static void take_sample(struct timeline *timeline, struct thread *thread, const 
     thread->sampled_line = (uint16_t)note->args[0];
     thread->is_asleep = note->args[1];
     if (thread->depth && !(frame->context & FOLDED))
-        thread->charged_node =
-            tree_child(&timeline->calls, frame->node, thread->is_asleep ? timeline->names.asleep : timeline->names.running,
-                       thread->sampled_line, tree_phase(frame));
+        thread->charged_node = tree_child(&timeline->calls, frame->node,
+                                          thread->is_asleep ? timeline->names.asleep : timeline->names.running,
+                                          thread->sampled_line, tree_phase(frame));
     gpu_log_host(timeline, thread, thread->now, frame, thread->charged_node);
 }
 
@@ -213,8 +219,8 @@ static void take_exception(struct timeline *timeline, struct thread *thread, con
     pool_free(&pool);
 }
 
-__attribute__((noinline)) static bool apply_note(struct timeline *timeline, struct thread *thread, const struct note *note,
-                                                 uint64_t now)
+__attribute__((noinline)) static bool apply_note(struct timeline *timeline, struct thread *thread,
+                                                 const struct note *note, uint64_t now)
 {
     if (note->type == NOTE_SAMPLE)
         take_sample(timeline, thread, note);

@@ -26,7 +26,8 @@ struct gpu_operation {
     const Pb__Collective *collective;
 };
 
-/* Any of these may be NULL. What they are given lasts for the call, except names, which last as long as the timeline. */
+/* Any of these may be NULL. What they are given lasts for the call, except names, which last as long as the timeline.
+ */
 struct timeline_observer {
     void *context;
     void (*summary)(void *context, Pb__Record *record);

@@ -1,6 +1,8 @@
 #include "collector/timeline/tree.h"
 
-enum { FIRST_SLOT_COUNT = 256 };
+enum {
+    FIRST_SLOT_COUNT = 256
+};
 
 static void index_node(struct tree *tree, uint32_t node)
 {
@@ -38,8 +40,8 @@ uint32_t tree_add(struct tree *tree, uint32_t parent, struct name *name, uint16_
     uint32_t node = (uint32_t)tree->nodes.count;
     if (node == TREE_MAX_NODES)
         return parent;
-    *ARRAY_PUSH(&tree->nodes) =
-        (struct node){.key = tree_key(parent, name, line), .name = name, .parent = parent, .line = line, .phase = phase};
+    *ARRAY_PUSH(&tree->nodes) = (struct node){
+        .key = tree_key(parent, name, line), .name = name, .parent = parent, .line = line, .phase = phase};
     if (node * 4 > tree->slot_mask)
         rebuild_index(tree, (tree->slot_mask + 1) * 2);
     else

@@ -5,7 +5,10 @@
 
 #include "collector/timeline/names.h"
 
-enum { TREE_ROOT = 0, TREE_MAX_NODES = 1 << 16 };
+enum {
+    TREE_ROOT = 0,
+    TREE_MAX_NODES = 1 << 16
+};
 
 struct node {
     uint64_t key;
@@ -43,7 +46,8 @@ static inline uint32_t tree_first_slot(const struct tree *tree, uint64_t key)
 static inline uint32_t tree_child(struct tree *tree, uint32_t parent, struct name *name, uint16_t line, uint8_t phase)
 {
     uint64_t key = tree_key(parent, name, line);
-    for (uint32_t slot = tree_first_slot(tree, key), node; (node = tree->slots[slot]); slot = (slot + 1) & tree->slot_mask)
+    for (uint32_t slot = tree_first_slot(tree, key), node; (node = tree->slots[slot]);
+         slot = (slot + 1) & tree->slot_mask)
         if (__builtin_expect(tree->nodes.items[node].key == key, 1))
             return node;
     return tree_add(tree, parent, name, line, phase);

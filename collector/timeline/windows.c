@@ -5,7 +5,9 @@
 #include "collector/timeline/state.h"
 #include "proto/fields.h"
 
-enum { WINDOWS_PER_AGE = 32 };
+enum {
+    WINDOWS_PER_AGE = 32
+};
 
 static void add_open_frames_to_totals(struct timeline *timeline)
 {
@@ -15,7 +17,8 @@ static void add_open_frames_to_totals(struct timeline *timeline)
             continue;
         for (const struct frame *frame = thread->frames + 1; frame <= top_frame(thread); frame++)
             if (frame->is_outermost)
-                frame->name->total_ns += thread->now - (frame->entered_ns > thread->totals_ns ? frame->entered_ns : thread->totals_ns);
+                frame->name->total_ns +=
+                    thread->now - (frame->entered_ns > thread->totals_ns ? frame->entered_ns : thread->totals_ns);
         ranges_add_to_totals(thread);
         thread->totals_ns = thread->now;
     }
@@ -46,7 +49,8 @@ static void describe_totals(struct timeline *timeline, Pb__Window *window, struc
 }
 
 /* `position` is each node's place in the window, from 1, or 0 for one that is left out. */
-static void describe_tree(const struct tree *tree, const uint32_t *position, size_t count, Pb__Window *window, struct pool *pool)
+static void describe_tree(const struct tree *tree, const uint32_t *position, size_t count, Pb__Window *window,
+                          struct pool *pool)
 {
     window->n_node_parent = window->n_node_name = window->n_node_line = window->n_node_phase = count;
     window->n_node_calls = window->n_node_self_ns = window->n_node_gpu_idle_ns = count;
@@ -112,7 +116,8 @@ static void hand_over(struct timeline *timeline, Pb__Record *record)
     record->n_steps = timeline->unsent_steps.count;
     record->collectives = timeline->unsent_collectives.items;
     record->n_collectives = timeline->unsent_collectives.count;
-    if (timeline->observer.summary && (record->n_steps || record->n_collectives || record->n_gpu_steps || record->window))
+    if (timeline->observer.summary &&
+        (record->n_steps || record->n_collectives || record->n_gpu_steps || record->window))
         timeline->observer.summary(timeline->observer.context, record);
     timeline->unsent_steps.count = timeline->unsent_collectives.count = 0;
     pool_free(&timeline->unsent_pool);

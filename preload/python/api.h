@@ -20,7 +20,9 @@ struct py_method {
     const char *doc;
 };
 
-enum { PY_METH_VARARGS = 1 };
+enum {
+    PY_METH_VARARGS = 1
+};
 
 #define PYTHON_FUNCTIONS(X)                                                                                            \
     X(int, Py_IsInitialized, (void))                                                                                   \

@@ -70,7 +70,9 @@ static void add_audit_hook(void)
                        ? symbol->st_size / sizeof(void *)
                        : 0;
     /* It lies in the first pages, ahead of the static objects and the main interpreter. */
-    enum { WORDS_AHEAD_OF_STATIC_OBJECTS = 4096 };
+    enum {
+        WORDS_AHEAD_OF_STATIC_OBJECTS = 4096
+    };
     words = words < WORDS_AHEAD_OF_STATIC_OBJECTS ? words : WORDS_AHEAD_OF_STATIC_OBJECTS;
     void **before = words ? malloc(words * sizeof(void *)) : NULL;
     if (before)

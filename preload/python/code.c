@@ -8,7 +8,9 @@
 #include "proto/fields.h"
 #include "proto/hash.h"
 
-enum { KNOWN_NAME_SLOTS = 1 << 15 };
+enum {
+    KNOWN_NAME_SLOTS = 1 << 15
+};
 
 ssize_t code_extra_index = -1;
 

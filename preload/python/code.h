@@ -16,7 +16,10 @@ enum {
 extern ssize_t code_extra_index;
 
 /* The packed form: generation (24 bits), flags (16), name (24). */
-enum { CODE_FLAGS_SHIFT = 24, CODE_GENERATION_SHIFT = 40 };
+enum {
+    CODE_FLAGS_SHIFT = 24,
+    CODE_GENERATION_SHIFT = 40
+};
 
 uintptr_t code_register(struct writer *writer, py_object *code);
 

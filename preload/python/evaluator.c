@@ -4,7 +4,9 @@
 #include "preload/python/frames.h"
 #include "preload/python/hooks.h"
 
-enum { DEPTH_THAT_FITS_ANY_STACK = 24 };
+enum {
+    DEPTH_THAT_FITS_ANY_STACK = 24
+};
 
 static _Thread_local uintptr_t stack_floor __attribute__((tls_model("initial-exec")));
 

@@ -5,7 +5,9 @@
 #include "preload/python/frames.h"
 #include "preload/python/hooks.h"
 
-enum { DESCRIPTION_BYTES = 600 };
+enum {
+    DESCRIPTION_BYTES = 600
+};
 
 bool exception_is_escaping(struct writer *writer)
 {

@@ -6,8 +6,8 @@
 uint16_t frames_find_line(uint64_t *cache_slot, uint64_t key, const py_frame *frame)
 {
     const py_object *code = frame_code(frame), *table = pointer_at(code, layout.code_lines);
-    uint32_t line =
-        line_table_lookup(bytes_data(table), object_size(table), int_at(code, layout.code_first_line), frame_offset(frame));
+    uint32_t line = line_table_lookup(bytes_data(table), object_size(table), int_at(code, layout.code_first_line),
+                                      frame_offset(frame));
     line = line <= LIMIT_LINE ? line : 0;
     /* Name 0 stands for all the code that the table had no room for. */
     if (key >> 24)

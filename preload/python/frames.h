@@ -30,8 +30,8 @@ static inline struct open_frame *frames_top(struct writer *writer)
  * calls, do not. */
 static inline bool frames_need_caller(struct writer *writer)
 {
-    return !writer->depth || (writer->depth <= LIMIT_STACK_DEPTH &&
-                              (writer->frames[writer->depth - 1].flags & FRAME_KEEPS_LINES));
+    return !writer->depth ||
+           (writer->depth <= LIMIT_STACK_DEPTH && (writer->frames[writer->depth - 1].flags & FRAME_KEEPS_LINES));
 }
 
 /* The calling line for a new frame. `caller` is the frame below it, which need not be visible. */

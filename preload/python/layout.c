@@ -65,7 +65,12 @@ static long signed_varint_at(const uint8_t *table, size_t length, size_t i)
 /* From 3.11: entries whose first byte alone has its top bit set, and holds a form and a count of instructions. */
 static long line_from_locations(const uint8_t *table, size_t length, long line, long offset)
 {
-    enum { ONE_LINE = 10, NO_COLUMNS = 13, LONG_FORM = 14, NO_LOCATION = 15 };
+    enum {
+        ONE_LINE = 10,
+        NO_COLUMNS = 13,
+        LONG_FORM = 14,
+        NO_LOCATION = 15
+    };
     long end = 0;
     for (size_t i = 0; i < length; i++) {
         if (!(table[i] & 0x80))

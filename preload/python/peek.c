@@ -7,7 +7,12 @@
 #include "preload/python/layout.h"
 #include "proto/fields.h"
 
-enum { FRAME_BYTES = 112, CODE_BYTES = 208, MAX_LINE_TABLE_BYTES = 256 << 10, MAX_TEXT_CHARACTERS = 1024 };
+enum {
+    FRAME_BYTES = 112,
+    CODE_BYTES = 208,
+    MAX_LINE_TABLE_BYTES = 256 << 10,
+    MAX_TEXT_CHARACTERS = 1024
+};
 
 struct frame_copy {
     _Alignas(8) uint8_t frame[FRAME_BYTES];
@@ -121,7 +126,9 @@ Pb__StackFrame *stack_frame_new(struct scratch *scratch)
 
 void python_peek_stack(const py_thread *thread, Pb__ThreadStack *stack, struct scratch *scratch)
 {
-    enum { MAX_FRAMES = 1024 };
+    enum {
+        MAX_FRAMES = 1024
+    };
     Pb__StackFrame **frames = scratch_take(scratch, MAX_FRAMES * sizeof *frames);
     size_t first = MAX_FRAMES;
     struct frame_copy copy;

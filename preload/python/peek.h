@@ -3,9 +3,9 @@
 #pragma once
 
 #include "preload/python/api.h"
-#include "proto/scratch.h"
 #include "preload/writer.h"
 #include "proto/events.pb-c.h"
+#include "proto/scratch.h"
 
 /* The line that the writer's innermost frame is at, or 0. */
 uint32_t python_peek_line(const struct writer *writer);

@@ -11,7 +11,7 @@
 
 struct probe_call {
     struct writer *writer;
-    struct open_frame *frame; /* already entered, except for a rule that renames it */
+    struct open_frame *frame;     /* already entered, except for a rule that renames it */
     py_object *argument, *option; /* either may be NULL */
 };
 
@@ -21,7 +21,7 @@ struct rule {
     const char *argument;
     void (*at_entry)(struct probe_call call);
     void (*at_exit)(struct writer *writer); /* runs if at_entry is NULL or sets FRAME_PROBE_AT_EXIT */
-    const char *option;    /* a second argument, which the function need not have */
+    const char *option;                     /* a second argument, which the function need not have */
 };
 
 static bool is_instance_of(const py_object *object, const char *class_name)
@@ -170,7 +170,8 @@ static const struct rule RULES[] = {
     {"*/torch/*grad_scaler.py", " step ", "optimizer", identify_optimizer, NULL, NULL},
     {"*/torch/distributed/distributed_c10d.py", " _update_default_pg ", "pg", set_default_group, NULL, NULL},
     {"*/torch/distributed/distributed_c10d.py", COLLECTIVES, "group", describe_collective, NULL, "async_op"},
-    {"*/torch/distributed/fsdp/_flat_param.py", " _all_gather_flat_param ", "self", label_fsdp1_gather, end_label, NULL},
+    {"*/torch/distributed/fsdp/_flat_param.py", " _all_gather_flat_param ", "self", label_fsdp1_gather, end_label,
+     NULL},
     {"*/torch/distributed/fsdp/_runtime_utils.py", " _reduce_grad ", "handle", label_fsdp1_reduce, end_label, NULL},
     {"*/torch/utils/data/_utils/worker.py", " _worker_loop ", "worker_id", become_worker, NULL, NULL},
     {"*/threading.py", " _bootstrap_inner ", "self", name_thread, NULL, NULL},
@@ -221,14 +222,16 @@ unsigned probe_for_code(py_object *code, const char *file)
     struct probe wanted = {0};
     for (size_t i = 0; i < COUNT_OF(RULES) && !wanted.rule && function.bytes[0]; i++)
         if (is_listed(RULES[i].functions, function) && fnmatch(RULES[i].file, file, 0) == 0)
-            wanted = (struct probe){&RULES[i], local_named(code, RULES[i].argument), RULES[i].option ? local_named(code, RULES[i].option) : -1};
+            wanted = (struct probe){&RULES[i], local_named(code, RULES[i].argument),
+                                    RULES[i].option ? local_named(code, RULES[i].option) : -1};
     python_text_release(function);
     /* A generator's arguments may be gone when it resumes. */
     if (!wanted.rule || wanted.local < 0 || (int_at(code, layout.code_flags) & CODE_IS_RESUMABLE))
         return 0;
 
     for (unsigned i = 1; i < probe_count; i++)
-        if (probes[i].rule == wanted.rule && probes[i].local == wanted.local && probes[i].option_local == wanted.option_local)
+        if (probes[i].rule == wanted.rule && probes[i].local == wanted.local &&
+            probes[i].option_local == wanted.option_local)
             return i;
     if (probe_count == COUNT_OF(probes))
         return 0;

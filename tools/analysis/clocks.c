@@ -10,7 +10,11 @@
 #include "proto/fields.h"
 #include "tools/analysis/matching.h"
 
-enum { PIECE_S = 120, SEARCH_ROUNDS = 60, SLOPES_TRIED = 16 };
+enum {
+    PIECE_S = 120,
+    SEARCH_ROUNDS = 60,
+    SLOPES_TRIED = 16
+};
 static const double MAX_DRIFT = 0.01;
 
 struct bound {
@@ -89,7 +93,8 @@ static void fit_piece(struct host *host, struct span span, double base_error_ns)
         double other = least + (most - least) * i / SLOPES_TRIED, apart_ns = (other - drift) * length_ns;
         struct room edges = room_at(span, other);
         double low_ns = edges.low_ns - offset_ns, high_ns = edges.high_ns - offset_ns;
-        error_ns = fmax(error_ns, fmax(fmax(fabs(low_ns), fabs(high_ns)), fmax(fabs(low_ns + apart_ns), fabs(high_ns + apart_ns))));
+        error_ns = fmax(
+            error_ns, fmax(fmax(fabs(low_ns), fabs(high_ns)), fmax(fabs(low_ns + apart_ns), fabs(high_ns + apart_ns))));
     }
     *ARRAY_PUSH(&host->pieces) = (struct clock_piece){span.first->time_ns, offset_ns, drift};
     host->error_ns = fmax(host->error_ns, base_error_ns + error_ns);
@@ -133,7 +138,8 @@ static double add_bounds(const struct job *job, const struct participation *part
         if (!holds_everyone(part->collective))
             return 0;
         if (job->hosts[process->part->host].is_aligned) {
-            uint64_t entry_ns = job_time(job, process, part->collective->entry_ns), end_ns = job_time(job, process, part->collective->end_ns);
+            uint64_t entry_ns = job_time(job, process, part->collective->entry_ns),
+                     end_ns = job_time(job, process, part->collective->end_ns);
             last_entry_ns = entry_ns > last_entry_ns ? entry_ns : last_entry_ns;
             first_end_ns = end_ns < first_end_ns ? end_ns : first_end_ns;
             error_ns = fmax(error_ns, job->hosts[process->part->host].error_ns);
@@ -143,8 +149,9 @@ static double add_bounds(const struct job *job, const struct participation *part
         const struct collective *collective = part->collective;
         size_t host = part->rank->process->part->host;
         if (!job->hosts[host].is_aligned)
-            *ARRAY_PUSH(&by_host[host]) = (struct bound){collective->end_ns, (double)(int64_t)(collective->entry_ns - first_end_ns),
-                                                         (double)(int64_t)(collective->end_ns - last_entry_ns)};
+            *ARRAY_PUSH(&by_host[host]) =
+                (struct bound){collective->end_ns, (double)(int64_t)(collective->entry_ns - first_end_ns),
+                               (double)(int64_t)(collective->end_ns - last_entry_ns)};
     }
     return error_ns;
 }

@@ -117,7 +117,8 @@ const char *gpu_status(const struct process *process)
             return "CUDA was started, but nothing was launched";
     }
     if (process->info->launches)
-        return phrase("%s seen, but CUPTI has delivered no record of any", phrase_count(process->info->launches, "launch"));
+        return phrase("%s seen, but CUPTI has delivered no record of any",
+                      phrase_count(process->info->launches, "launch"));
     return process->info->imported ? "the trace has no GPU events" : "the process did not start CUDA";
 }
 
@@ -158,8 +159,9 @@ collective_table collective_figures(const struct job *job)
     ARRAY_EACH (rank, &job->ranks) {
         ARRAY_EACH (collective, &rank->process->collectives)
             if (rank->is_selected && (!job->selection.has_steps || is_in_steps(collective, rank)))
-                *ARRAY_PUSH(&table) = (struct collective_figures){collective->operation, collective->module, 1, collective->bytes,
-                                                                  seen_wait_ns(collective), transfer_ns(collective), collective->on_gpu};
+                *ARRAY_PUSH(&table) = (struct collective_figures){
+                    collective->operation,   collective->module, 1, collective->bytes, seen_wait_ns(collective),
+                    transfer_ns(collective), collective->on_gpu};
         merge_like_rows(&table);
     }
     ARRAY_SORT(&table, compare_costs);

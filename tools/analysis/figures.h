@@ -6,7 +6,7 @@
 struct rank_figures {
     uint32_t steps; /* how many the means are over */
     double mean_ns, p50_ns, p99_ns, phases_ns[PHASE_COUNT];
-    double wait_ns, transfer_ns; /* in collectives, per step */
+    double wait_ns, transfer_ns;     /* in collectives, per step */
     struct gpu_figures gpu;          /* over the whole selection */
     struct gpu_figures gpu_in_steps; /* over the steps of the means */
     uint64_t startup_ns, import_ns, compile_ns;

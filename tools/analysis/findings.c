@@ -57,7 +57,9 @@ const char *ranks_text(const struct job *job, const bool *chosen)
     ARRAY_EACH (rank, &job->ranks)
         if (chosen[rank - job->ranks.items])
             *ARRAY_PUSH(&numbers) = rank->number;
-    const char *text = numbers.count ? phrase("Rank%s %s", numbers.count > 1 ? "s" : "", phrase_numbers(numbers.items, numbers.count)) : NULL;
+    const char *text =
+        numbers.count ? phrase("Rank%s %s", numbers.count > 1 ? "s" : "", phrase_numbers(numbers.items, numbers.count))
+                      : NULL;
     ARRAY_FREE(&numbers);
     return text;
 }

@@ -4,7 +4,9 @@
 #include "tools/analysis/figures.h"
 #include "tools/analysis/profile.h"
 
-enum { MAX_FINDING_LINES = 5 };
+enum {
+    MAX_FINDING_LINES = 5
+};
 
 struct finding {
     const char *kind;
@@ -13,9 +15,9 @@ struct finding {
     int64_t since_step;                   /* -1 if unknown, or older than the recording */
     const char *function, *file;          /* NULL if unknown */
     uint32_t line;
-    double cost_ns;   /* per step; 0 if unknown */
-    bool ends_job;    /* a hang or a death comes before any cost */
-    bool is_repeat;   /* an earlier finding has told it as its cause */
+    double cost_ns; /* per step; 0 if unknown */
+    bool ends_job;  /* a hang or a death comes before any cost */
+    bool is_repeat; /* an earlier finding has told it as its cause */
 };
 
 typedef ARRAY(struct finding) findings;

@@ -8,7 +8,10 @@
 #include "tools/analysis/matching.h"
 #include "tools/terminal.h"
 
-enum { MAX_WARMUP_STEPS = 3, DEATH_CAUSES_HANG_WITHIN_S = 5 };
+enum {
+    MAX_WARMUP_STEPS = 3,
+    DEATH_CAUSES_HANG_WITHIN_S = 5
+};
 
 const char *const ROLE_NAMES[] = {"helper", "launcher", "rank", "worker"};
 const char *const JOB_STATE_NAMES[] = {"running", "finished", "hung", "died"};
@@ -24,7 +27,8 @@ static bool left_as_fork_child(const Pb__Position *position)
     const Pb__ThreadStack *stack = position && position->n_stacks ? position->stacks[0] : NULL;
     const Pb__Name *name = stack && stack->n_frames ? stack->frames[stack->n_frames - 1]->name : NULL;
     const char *file = name ? phrase_keep(text_from_field(name->file)) : "";
-    return text_ends_with(file, "multiprocessing/popen_fork.py") || text_ends_with(file, "multiprocessing/forkserver.py");
+    return text_ends_with(file, "multiprocessing/popen_fork.py") ||
+           text_ends_with(file, "multiprocessing/forkserver.py");
 }
 
 bool process_has_died(const struct process *process)
@@ -50,9 +54,10 @@ const char *process_host(const struct process *process)
 static const char *signal_name(int number)
 {
     static const char *const names[] = {
-        [SIGHUP] = "SIGHUP",   [SIGINT] = "SIGINT",   [SIGQUIT] = "SIGQUIT", [SIGILL] = "SIGILL",   [SIGABRT] = "SIGABRT",
-        [SIGBUS] = "SIGBUS",   [SIGFPE] = "SIGFPE",   [SIGKILL] = "SIGKILL", [SIGUSR1] = "SIGUSR1", [SIGSEGV] = "SIGSEGV",
-        [SIGUSR2] = "SIGUSR2", [SIGPIPE] = "SIGPIPE", [SIGALRM] = "SIGALRM", [SIGTERM] = "SIGTERM", [SIGXCPU] = "SIGXCPU",
+        [SIGHUP] = "SIGHUP",   [SIGINT] = "SIGINT",   [SIGQUIT] = "SIGQUIT", [SIGILL] = "SIGILL",
+        [SIGABRT] = "SIGABRT", [SIGBUS] = "SIGBUS",   [SIGFPE] = "SIGFPE",   [SIGKILL] = "SIGKILL",
+        [SIGUSR1] = "SIGUSR1", [SIGSEGV] = "SIGSEGV", [SIGUSR2] = "SIGUSR2", [SIGPIPE] = "SIGPIPE",
+        [SIGALRM] = "SIGALRM", [SIGTERM] = "SIGTERM", [SIGXCPU] = "SIGXCPU",
     };
     return (unsigned)number < COUNT_OF(names) && names[number] ? names[number] : phrase("signal %d", number);
 }
@@ -79,7 +84,8 @@ const char *member_title(const struct member *member)
 {
     const char *own = member->role == ROLE_WORKER ? phrase("worker %u", member->process->info->status->worker_id)
                                                   : ROLE_NAMES[member->role];
-    return !member->rank ? own : phrase(member->role == ROLE_RANK ? "rank %u" : "rank %u %s", member->rank->number, own);
+    return !member->rank ? own
+                         : phrase(member->role == ROLE_RANK ? "rank %u" : "rank %u %s", member->rank->number, own);
 }
 
 uint64_t run_start_ns(const struct run *run)
@@ -140,11 +146,13 @@ static enum job_state find_state(const struct job *job)
         unhung_death_ns = !process->info->hang && end_ns < unhung_death_ns ? end_ns : unhung_death_ns;
     }
     /* A hang outranks the deaths that it causes, but not one that caused it. */
-    if (hang_ns != UINT64_MAX && !all_ranks_finished && unhung_death_ns > hang_ns + DEATH_CAUSES_HANG_WITHIN_S * NS_PER_S)
+    if (hang_ns != UINT64_MAX && !all_ranks_finished &&
+        unhung_death_ns > hang_ns + DEATH_CAUSES_HANG_WITHIN_S * NS_PER_S)
         return JOB_HUNG;
     if (death_ns != UINT64_MAX)
         return JOB_DIED;
-    return is_running || (!job->members.count && job->run->parts.items[0]->is_being_written) ? JOB_RUNNING : JOB_FINISHED;
+    return is_running || (!job->members.count && job->run->parts.items[0]->is_being_written) ? JOB_RUNNING
+                                                                                             : JOB_FINISHED;
 }
 
 static int compare_attempts(const void *first, const void *second)
@@ -175,7 +183,8 @@ static void take_attempt(struct job *job, struct attempt *attempt)
     ARRAY_EACH (slot, &job->run->processes) {
         const Pb__Status *status = (*slot)->info->status;
         /* An elastic launcher outlives its restarts, and has no count of them. */
-        if ((*slot)->part->age == attempt->age && (!status->has_restart_count || status->restart_count == attempt->restart_count))
+        if ((*slot)->part->age == attempt->age &&
+            (!status->has_restart_count || status->restart_count == attempt->restart_count))
             ARRAY_PUSH(&job->members)->process = *slot;
     }
     job_find_ranks(job);
@@ -210,7 +219,8 @@ static char *apply_selection(struct job *job)
         choose_steps(rank, selection);
         has_rank |= rank->is_selected;
         /* The step that a rank is in, or died in, may be asked for too. */
-        has_step |= rank->is_selected && rank->process->steps.count && selection->first_step <= rank->process->steps.count;
+        has_step |=
+            rank->is_selected && rank->process->steps.count && selection->first_step <= rank->process->steps.count;
     }
     ARRAY_EACH (member, &job->members)
         member->is_selected = member->rank ? member->rank->is_selected : !selection->ranks.count;
@@ -221,7 +231,8 @@ static char *apply_selection(struct job *job)
     if (selection->ranks.count && !has_rank)
         return text_format("the run has no such rank; it has %s", known_ranks[0] ? known_ranks : "none");
     if (selection->has_steps && !has_step)
-        return steps ? text_format("the run has no such step; it has 0:%u", steps) : text_format("the run has no steps");
+        return steps ? text_format("the run has no such step; it has 0:%u", steps)
+                     : text_format("the run has no steps");
     return NULL;
 }
 

@@ -15,8 +15,18 @@ struct selection {
     uint32_t attempt; /* from 1 */
 };
 
-enum role { ROLE_HELPER, ROLE_LAUNCHER, ROLE_RANK, ROLE_WORKER };
-enum job_state { JOB_RUNNING, JOB_FINISHED, JOB_HUNG, JOB_DIED };
+enum role {
+    ROLE_HELPER,
+    ROLE_LAUNCHER,
+    ROLE_RANK,
+    ROLE_WORKER
+};
+enum job_state {
+    JOB_RUNNING,
+    JOB_FINISHED,
+    JOB_HUNG,
+    JOB_DIED
+};
 
 extern const char *const ROLE_NAMES[], *const JOB_STATE_NAMES[];
 

@@ -3,8 +3,9 @@
 #include "tools/terminal.h"
 
 const char *const LOSS_KEYS[LOSS_KIND_COUNT] = {
-    "ring_full",      "too_deep",        "too_many_threads", "name_table_full", "name_cut",    "gpu_dropped", "gpu_bad_time",
-    "gpu_unreadable", "gpu_undelivered", "collector_gone",   "malformed",       "range_names", "storage",
+    "ring_full",   "too_deep",     "too_many_threads", "name_table_full", "name_cut",
+    "gpu_dropped", "gpu_bad_time", "gpu_unreadable",   "gpu_undelivered", "collector_gone",
+    "malformed",   "range_names",  "storage",
 };
 
 static const struct {
@@ -27,7 +28,9 @@ static const struct {
 };
 
 /* Enough for a screen, when a thousand processes each have a remark of their own. */
-enum { MAX_LINES = 40 };
+enum {
+    MAX_LINES = 40
+};
 
 static void add(struct losses *losses, const char *line)
 {
@@ -58,7 +61,9 @@ static void add_sources(struct losses *losses, const struct process *process)
 
 static void add_missing_ranks(struct losses *losses, const struct job *job)
 {
-    enum { MAX_LISTED = 1 << 16 };
+    enum {
+        MAX_LISTED = 1 << 16
+    };
     ARRAY(uint32_t) missing = {0};
     const struct rank *rank = job->ranks.items, *end = rank + job->ranks.count;
     for (uint32_t number = 0; number < job->world_size && missing.count < MAX_LISTED; number++) {
@@ -68,8 +73,9 @@ static void add_missing_ranks(struct losses *losses, const struct job *job)
             *ARRAY_PUSH(&missing) = number;
     }
     if (missing.count)
-        add(losses, phrase("Rank%s %s of %u: missing from this run. Name the other hosts' folders too, or copy them into it",
-                           missing.count > 1 ? "s" : "", phrase_numbers(missing.items, missing.count), job->world_size));
+        add(losses,
+            phrase("Rank%s %s of %u: missing from this run. Name the other hosts' folders too, or copy them into it",
+                   missing.count > 1 ? "s" : "", phrase_numbers(missing.items, missing.count), job->world_size));
     ARRAY_FREE(&missing);
 }
 
@@ -81,7 +87,8 @@ static void add_parts(struct losses *losses, const struct job *job)
         losses->damaged_frames += part->damaged_frames;
         losses->by_kind[LOSS_STORAGE] += part->info->unstored_events;
         if (part->damaged_frames)
-            add(losses, phrase("%s in %s. The rest is whole", phrase_count(part->damaged_frames, "damaged frame"), part->path));
+            add(losses,
+                phrase("%s in %s. The rest is whole", phrase_count(part->damaged_frames, "damaged frame"), part->path));
         if (part->age != job->attempts.items[job->attempt].age)
             continue;
         if (!part->is_being_written && !part->info->closed && !part->damaged_frames)
@@ -102,7 +109,8 @@ struct losses job_losses(const struct job *job)
             continue;
         add_sources(&losses, rank->process);
         if (!job->hosts[rank->process->part->host].is_aligned)
-            add(&losses, phrase("The offset of %s's clock: it shares no collective with the other hosts", process_host(rank->process)));
+            add(&losses, phrase("The offset of %s's clock: it shares no collective with the other hosts",
+                                process_host(rank->process)));
         if (rank->process->reconnections && rank->process->steps.count)
             add(&losses, "Any steps made while there was no collector. Later ones are numbered on without them");
     }
@@ -120,7 +128,8 @@ struct losses job_losses(const struct job *job)
     for (int kind = 0; kind < LOSS_KIND_COUNT; kind++) {
         losses.lost += LOSSES[kind].record_is_kept ? 0 : losses.by_kind[kind];
         if (losses.by_kind[kind])
-            *ARRAY_PUSH(&losses.not_seen) = phrase("%s: %s", phrase_count(losses.by_kind[kind], LOSSES[kind].noun), LOSSES[kind].reason);
+            *ARRAY_PUSH(&losses.not_seen) =
+                phrase("%s: %s", phrase_count(losses.by_kind[kind], LOSSES[kind].noun), LOSSES[kind].reason);
     }
     return losses;
 }

@@ -50,7 +50,8 @@ static participations match(struct job *job)
     }
     ARRAY_SORT(&parts, compare_within_rank);
     for (size_t i = 1; i < parts.count; i++)
-        if (parts.items[i].rank == parts.items[i - 1].rank && !compare_looks(parts.items[i].collective, parts.items[i - 1].collective))
+        if (parts.items[i].rank == parts.items[i - 1].rank &&
+            !compare_looks(parts.items[i].collective, parts.items[i - 1].collective))
             parts.items[i].ordinal = parts.items[i - 1].ordinal + 1;
     ARRAY_SORT(&parts, compare_across_ranks);
     for (size_t i = 0; i < parts.count; i++)
@@ -77,8 +78,10 @@ static void find_waits(const struct job *job, const struct participation *parts,
         struct collective *collective = part->collective;
         uint64_t duration_ns = collective->end_ns - collective->entry_ns;
         /* With no common clock: all end at about the same time, so the shortest was the last to come. */
-        uint64_t wait_ns = share_clock ? last_entry_ns - job_time(job, part->rank->process, collective->entry_ns) : duration_ns - shortest_ns;
-        /* An asynchronous call waits later and out of our sight, if at all. How early it was is the best that we have. */
+        uint64_t wait_ns = share_clock ? last_entry_ns - job_time(job, part->rank->process, collective->entry_ns)
+                                       : duration_ns - shortest_ns;
+        /* An asynchronous call waits later and out of our sight, if at all. How early it was is the best that we have.
+         */
         collective->wait_ns = wait_ns < duration_ns || collective->is_async ? wait_ns : duration_ns;
         collective->is_matched = true;
         collective->was_last = part == last;
@@ -91,7 +94,8 @@ static void move_inferred_waits(struct process *process)
         if (!collective->inferred || collective->step < 0 || (size_t)collective->step >= process->steps.count)
             continue;
         uint64_t *phases_ns = process->steps.items[collective->step].phases_ns;
-        uint64_t moved_ns = collective->wait_ns < phases_ns[PHASE_BACKWARD] ? collective->wait_ns : phases_ns[PHASE_BACKWARD];
+        uint64_t moved_ns =
+            collective->wait_ns < phases_ns[PHASE_BACKWARD] ? collective->wait_ns : phases_ns[PHASE_BACKWARD];
         phases_ns[PHASE_BACKWARD] -= moved_ns;
         phases_ns[PHASE_COLLECTIVES] += moved_ns;
     }

@@ -37,7 +37,8 @@ static struct scope selected_scope(const struct job *job, const struct member *m
         return WHOLE_RUN;
     if (member->role == ROLE_RANK)
         return scope_in_steps(selection->first_step, selection->end_step);
-    return scope_in_time((member->rank ? member->rank : job->ranks.items)->process, selection->first_step, selection->end_step);
+    return scope_in_time((member->rank ? member->rank : job->ranks.items)->process, selection->first_step,
+                         selection->end_step);
 }
 
 struct total *profile_totals(const struct job *job)
@@ -152,7 +153,8 @@ static void place_unsampled_time(struct sites *sites)
             continue;
         uint64_t most_ns = 0;
         site->line = site->function->line;
-        for (const struct site *other = site + 1; other < sites->list.items + sites->list.count && other->function == site->function; other++) {
+        for (const struct site *other = site + 1;
+             other < sites->list.items + sites->list.count && other->function == site->function; other++) {
             if (other->own_sampled_ns > most_ns) {
                 most_ns = other->own_sampled_ns;
                 site->line = other->line;
@@ -165,7 +167,8 @@ static void place_unsampled_time(struct sites *sites)
 static struct site site_of_node(const struct window *window, size_t index, const struct heritage *heritage)
 {
     const struct call_node *node = &window->nodes[index];
-    struct site site = {.function = heritage[index].function, .line = heritage[index].line, .gpu_idle_ns = node->gpu_idle_ns};
+    struct site site = {
+        .function = heritage[index].function, .line = heritage[index].line, .gpu_idle_ns = node->gpu_idle_ns};
     Pb__NameKind kind = node->symbol->kind;
     if (is_gpu_operation(node->symbol)) {
         site.gpu_ns = node->self_ns;
@@ -207,7 +210,8 @@ void sites_add(struct sites *sites, const struct process *process, struct scope 
 const struct site *sites_find(const struct sites *sites, const struct symbol *function, uint32_t line)
 {
     struct site wanted = {.function = function, .line = line};
-    return sites->list.count ? bsearch(&wanted, sites->list.items, sites->list.count, sizeof wanted, compare_sites) : NULL;
+    return sites->list.count ? bsearch(&wanted, sites->list.items, sites->list.count, sizeof wanted, compare_sites)
+                             : NULL;
 }
 
 uint64_t site_work_ns(const struct site *site)
@@ -239,7 +243,8 @@ static void add_gpu_shares(const struct window *window, struct gpu_share *by_sym
             continue;
         share->self_ns = share->total_ns += node->self_ns;
         if (heritage[i].function && node->self_ns > share->launched_at.gpu_ns)
-            share->launched_at = (struct site){.function = heritage[i].function, .line = heritage[i].line, .gpu_ns = node->self_ns};
+            share->launched_at =
+                (struct site){.function = heritage[i].function, .line = heritage[i].line, .gpu_ns = node->self_ns};
 
         for (int32_t module = heritage[i].module; module >= 0;) {
             const struct symbol *symbol = window->nodes[module].symbol;

@@ -19,13 +19,16 @@ bool window_is_in(const struct window *window, struct scope scope);
 /* By symbol, over the selected processes. A function's modules are counted with the function. */
 struct total *profile_totals(const struct job *job);
 
-enum { SITE_COMPILE = PHASE_COUNT, SITE_KINDS };
+enum {
+    SITE_COMPILE = PHASE_COUNT,
+    SITE_KINDS
+};
 
 /* A line of the innermost user code on a stack; see culprit.h. */
 struct site {
     const struct symbol *function;
     uint32_t line;
-    uint64_t ns[SITE_KINDS]; /* the lead thread's time, by phase. Imports and evaluation are left out */
+    uint64_t ns[SITE_KINDS];        /* the lead thread's time, by phase. Imports and evaluation are left out */
     uint64_t asleep_ns, running_ns; /* the part of its work that samples covered */
     uint64_t own_sampled_ns;        /* of that, what was in the function itself */
     uint64_t syncs, allocation_ns, gpu_ns, gpu_idle_ns;

@@ -1,8 +1,10 @@
-/* Which processes are ranks. Launcher variables are inherited by workers and helpers, and set in launchers by the launchers
- * above them, so they count only where nothing better is known. */
+/* Which processes are ranks. Launcher variables are inherited by workers and helpers, and set in launchers by the
+ * launchers above them, so they count only where nothing better is known. */
 #include "tools/analysis/job.h"
 
-enum { NO_RANK = -1 };
+enum {
+    NO_RANK = -1
+};
 
 struct claim {
     struct member *member;
@@ -69,8 +71,9 @@ static int compare_claims(const void *first, const void *second)
     order = order ? order : COMPARE(b->member->process->steps.count, a->member->process->steps.count);
     order = order ? order : COMPARE(does_work(b->member), does_work(a->member));
     /* A program that replaced itself goes on as its successor. */
-    order = order ? order : COMPARE(a->member->process->info->ending == PB__ENDING__ENDING_EXEC,
-                                    b->member->process->info->ending == PB__ENDING__ENDING_EXEC);
+    order = order ? order
+                  : COMPARE(a->member->process->info->ending == PB__ENDING__ENDING_EXEC,
+                            b->member->process->info->ending == PB__ENDING__ENDING_EXEC);
     return order ? order : COMPARE(a->member->process->info->start_ns, b->member->process->info->start_ns);
 }
 
@@ -113,7 +116,8 @@ static void choose_ranks(struct job *job)
         if (i && claims.items[i].number == claims.items[i - 1].number)
             continue;
         claims.items[i].member->role = ROLE_RANK;
-        *ARRAY_PUSH(&job->ranks) = (struct rank){.number = (uint32_t)claims.items[i].number, .process = claims.items[i].member->process};
+        *ARRAY_PUSH(&job->ranks) =
+            (struct rank){.number = (uint32_t)claims.items[i].number, .process = claims.items[i].member->process};
     }
     struct rank *rank = job->ranks.items;
     ARRAY_EACH (claim, &claims)

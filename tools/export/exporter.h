@@ -1,5 +1,5 @@
-/* The Perfetto export. Where there is GPU work the detail is replayed twice: a launch's slice must list an arrow for each
- * of its operations, and those come later. */
+/* The Perfetto export. Where there is GPU work the detail is replayed twice: a launch's slice must list an arrow for
+ * each of its operations, and those come later. */
 #pragma once
 
 #include "collector/timeline/state.h"
@@ -58,7 +58,8 @@ struct exporter {
 /* perfetto.c */
 uint64_t export_group_track(struct exported_process *process);
 uint64_t export_time(const struct exported_process *process, uint64_t time_ns); /* clipped, and on the job's clock */
-uint64_t export_lane(struct exported_process *process, lanes *all, const char *name, uint64_t start_ns, uint64_t end_ns);
+uint64_t export_lane(struct exported_process *process, lanes *all, const char *name, uint64_t start_ns,
+                     uint64_t end_ns);
 const char *export_prefix(const struct exported_process *process); /* "worker 0 ", or "" for a rank */
 int32_t export_unique_id(struct exporter *exporter, uint32_t wanted);
 

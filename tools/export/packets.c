@@ -6,8 +6,19 @@
 #include "proto/fields.h"
 #include "proto/perfetto.pb-c.h"
 
-enum { SEQUENCE = 1, STATE_CLEARED = 1, NEEDS_STATE = 2, UNIT_BYTES = 3 };
-enum table { CATEGORIES, NAMES, ANNOTATION_NAMES, ANNOTATION_TEXTS, TABLE_COUNT };
+enum {
+    SEQUENCE = 1,
+    STATE_CLEARED = 1,
+    NEEDS_STATE = 2,
+    UNIT_BYTES = 3
+};
+enum table {
+    CATEGORIES,
+    NAMES,
+    ANNOTATION_NAMES,
+    ANNOTATION_TEXTS,
+    TABLE_COUNT
+};
 
 struct interned {
     uint64_t iid;
@@ -94,7 +105,8 @@ static uint64_t intern(struct packets *packets, enum table table, const char *te
 }
 
 /* `name_field` is where in the descriptor the name goes. */
-static uint64_t add_track(struct packets *packets, Perfetto__TrackDescriptor *track, char **name_field, const char *name)
+static uint64_t add_track(struct packets *packets, Perfetto__TrackDescriptor *track, char **name_field,
+                          const char *name)
 {
     *name_field = text_from_bytes(name, strlen(name));
     PB_SET(track, uuid, ++packets->track_count);
@@ -141,8 +153,8 @@ uint64_t packets_bytes_track(struct packets *packets, uint64_t parent, const cha
     return add_track(packets, &track, &track.name, name);
 }
 
-static void write_event(struct packets *packets, Perfetto__TrackEvent *event, Perfetto__TrackEvent__Type type, uint64_t track,
-                        uint64_t time_ns)
+static void write_event(struct packets *packets, Perfetto__TrackEvent *event, Perfetto__TrackEvent__Type type,
+                        uint64_t track, uint64_t time_ns)
 {
     PB_SET(event, type, type);
     PB_SET(event, track_uuid, track);
@@ -189,7 +201,8 @@ void packets_instant(struct packets *packets, const struct slice *slice)
 
 void packets_slice_end(struct packets *packets, uint64_t track, uint64_t end_ns)
 {
-    write_event(packets, &(Perfetto__TrackEvent)PERFETTO__TRACK_EVENT__INIT, PERFETTO__TRACK_EVENT__TYPE__SLICE_END, track, end_ns);
+    write_event(packets, &(Perfetto__TrackEvent)PERFETTO__TRACK_EVENT__INIT, PERFETTO__TRACK_EVENT__TYPE__SLICE_END,
+                track, end_ns);
 }
 
 void packets_counter(struct packets *packets, uint64_t track, uint64_t time_ns, int64_t value)

@@ -6,7 +6,9 @@
 
 #include "collector/timeline/array.h"
 
-enum { MAX_ANNOTATIONS = 16 };
+enum {
+    MAX_ANNOTATIONS = 16
+};
 
 struct annotation {
     const char *name;

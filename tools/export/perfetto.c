@@ -5,7 +5,10 @@
 #include "tools/export/exporter.h"
 #include "tools/terminal.h"
 
-enum { MAX_LANES = 256, FIRST_MADE_UP_ID = 1 << 23 };
+enum {
+    MAX_LANES = 256,
+    FIRST_MADE_UP_ID = 1 << 23
+};
 
 struct taken_id {
     int32_t id;
@@ -33,7 +36,8 @@ uint64_t export_group_track(struct exported_process *process)
         const struct process *owner = group->member->process;
         const char *host = group->exporter->job->run->host_count > 1 ? phrase(" on %s", process_host(owner)) : "";
         group->pid = export_unique_id(group->exporter, owner->info->pid);
-        group->track = packets_process_track(group->exporter->packets, group->pid, phrase("%s%s", member_title(group->member), host));
+        group->track = packets_process_track(group->exporter->packets, group->pid,
+                                             phrase("%s%s", member_title(group->member), host));
     }
     return group->track;
 }
@@ -71,14 +75,17 @@ static void write_steps(struct exported_process *process)
     const struct process *stored = process->member->process;
     struct packets *packets = process->exporter->packets;
     uint64_t track = 0;
-    for (size_t index = selection->first_step; index < stored->steps.count && (!selection->has_steps || index < selection->end_step); index++) {
+    for (size_t index = selection->first_step;
+         index < stored->steps.count && (!selection->has_steps || index < selection->end_step); index++) {
         const struct step *step = &stored->steps.items[index];
         if (!step->end_ns)
             continue;
-        track = track ? track : packets_track(packets, export_group_track(process), phrase("%ssteps", export_prefix(process)));
+        track = track ? track
+                      : packets_track(packets, export_group_track(process), phrase("%ssteps", export_prefix(process)));
         char name[32];
         snprintf(name, sizeof name, "step %zu", index);
-        struct slice slice = {.track = track, .start_ns = export_time(process, step->start_ns), .category = "step", .name = name};
+        struct slice slice = {
+            .track = track, .start_ns = export_time(process, step->start_ns), .category = "step", .name = name};
         packets_slice_begin(packets, &slice);
         packets_slice_end(packets, track, export_time(process, step->end_ns));
     }
@@ -120,7 +127,8 @@ static void replay_all(struct exporter *exporter, struct timeline *(*begin)(void
     exporter->result.damaged_frames = 0;
     ARRAY_EACH (part, &job->run->parts) {
         struct replay replay = {.context = exporter, .from_ns = UINT64_MAX, .begin = begin};
-        for (const struct exported_process *process = exporter->processes; process < exporter->processes + job->members.count; process++) {
+        for (const struct exported_process *process = exporter->processes;
+             process < exporter->processes + job->members.count; process++) {
             if (process->member->is_selected && process->member->process->part->host == (*part)->host) {
                 replay.from_ns = process->from_ns < replay.from_ns ? process->from_ns : replay.from_ns;
                 replay.to_ns = process->to_ns > replay.to_ns ? process->to_ns : replay.to_ns;
@@ -143,7 +151,8 @@ static void set_up_process(struct exporter *exporter, size_t index)
     struct scope scope = job->selection.has_steps && rank
                              ? scope_in_time(rank->process, job->selection.first_step, job->selection.end_step)
                              : WHOLE_RUN;
-    *process = (struct exported_process){.exporter = exporter, .member = member, .from_ns = scope.from_ns, .to_ns = scope.to_ns};
+    *process = (struct exported_process){
+        .exporter = exporter, .member = member, .from_ns = scope.from_ns, .to_ns = scope.to_ns};
     struct exported_process *group = member->rank ? exported_of(exporter, member->rank->process) : NULL;
     process->group = group ? group : process;
 }
@@ -151,7 +160,8 @@ static void set_up_process(struct exporter *exporter, size_t index)
 struct export_result export_perfetto(const struct job *job, FILE *out)
 {
     size_t count = job->members.count;
-    struct exporter exporter = {.job = job, .packets = packets_begin(out), .processes = allocate(count, sizeof *exporter.processes)};
+    struct exporter exporter = {
+        .job = job, .packets = packets_begin(out), .processes = allocate(count, sizeof *exporter.processes)};
     bool has_gpu_work = false;
     for (size_t i = 0; i < count; i++) {
         set_up_process(&exporter, i);

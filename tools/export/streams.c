@@ -43,7 +43,8 @@ void export_keep_operation(void *context, const struct gpu_operation *operation)
         return;
     const struct name *function = operation->function;
     const Pb__Collective *collective = operation->collective;
-    char *site = function ? text_format("%s (%s:%u)", function->text, basename(function->file), operation->line ? operation->line : function->line)
+    char *site = function ? text_format("%s (%s:%u)", function->text, basename(function->file),
+                                        operation->line ? operation->line : function->line)
                           : NULL;
     *ARRAY_PUSH(&process->operations) = (struct kept_operation){
         .operation = *operation,
@@ -63,7 +64,8 @@ void export_keep_operation(void *context, const struct gpu_operation *operation)
 static int compare_launches(const void *first, const void *second)
 {
     const struct kept_operation *a = first, *b = second;
-    return a->timeline != b->timeline ? COMPARE(a->timeline, b->timeline) : COMPARE(a->operation.launch, b->operation.launch);
+    return a->timeline != b->timeline ? COMPARE(a->timeline, b->timeline)
+                                      : COMPARE(a->operation.launch, b->operation.launch);
 }
 
 void export_index_operations(struct exported_process *process)
@@ -75,11 +77,13 @@ uint64_t *export_flows_of_launch(struct exported_process *process, uint64_t laun
 {
     struct kept_operation wanted = {.timeline = process->timeline_count, .operation.launch = launch};
     struct kept_operation *all = process->operations.items;
-    struct kept_operation *first = all ? bsearch(&wanted, all, process->operations.count, sizeof wanted, compare_launches) : NULL;
+    struct kept_operation *first =
+        all ? bsearch(&wanted, all, process->operations.count, sizeof wanted, compare_launches) : NULL;
     while (first && first > all && compare_launches(first - 1, &wanted) == 0)
         first--;
     ARRAY(uint64_t) flows = {0};
-    for (struct kept_operation *kept = first; kept && kept < all + process->operations.count && !compare_launches(kept, &wanted); kept++)
+    for (struct kept_operation *kept = first;
+         kept && kept < all + process->operations.count && !compare_launches(kept, &wanted); kept++)
         *ARRAY_PUSH(&flows) = kept->flow = ++process->exporter->flow_count;
     *count = flows.count;
     return flows.items;
@@ -120,8 +124,13 @@ static void write_operation(struct exported_process *process, const struct kept_
     const struct gpu_operation *operation = &kept->operation;
     const struct process *stored = process->member->process;
     struct exporter *exporter = process->exporter;
-    struct slice slice = {.track = track, .start_ns = job_time(exporter->job, stored, operation->start_ns), .name = kept->name, .flow_in = kept->flow};
-    slice.category = kept->kind == PB__NAME_KIND__NAME_MEMCPY ? "gpu_memcpy" : kept->kind == PB__NAME_KIND__NAME_MEMSET ? "gpu_memset" : "kernel";
+    struct slice slice = {.track = track,
+                          .start_ns = job_time(exporter->job, stored, operation->start_ns),
+                          .name = kept->name,
+                          .flow_in = kept->flow};
+    slice.category = kept->kind == PB__NAME_KIND__NAME_MEMCPY   ? "gpu_memcpy"
+                     : kept->kind == PB__NAME_KIND__NAME_MEMSET ? "gpu_memset"
+                                                                : "kernel";
     slice_annotate(&slice, "function", kept->function);
     slice_annotate(&slice, "module", kept->module);
     slice_annotate(&slice, "range", kept->range);
@@ -158,7 +167,8 @@ void export_streams(struct exported_process *process)
             stream_lanes.count = 0;
             title = phrase("%sGPU %u stream %u", export_prefix(process), operation->device, operation->stream);
         }
-        write_operation(process, kept, export_lane(process, &stream_lanes, title, operation->start_ns, operation->end_ns));
+        write_operation(process, kept,
+                        export_lane(process, &stream_lanes, title, operation->start_ns, operation->end_ns));
         previous = operation;
     }
     ARRAY_FREE(&stream_lanes);

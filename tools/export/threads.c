@@ -43,7 +43,8 @@ static uint64_t frame_track(struct exported_process *process, struct thread *thr
         export_group_track(process);
         bool is_main = process->group == process && thread->tid == process->member->process->info->pid;
         int32_t tid = is_main ? process->pid : export_unique_id(process->exporter, thread->tid);
-        exported->track = packets_thread_track(process->exporter->packets, process->group->pid, tid, thread_title(process, thread));
+        exported->track =
+            packets_thread_track(process->exporter->packets, process->group->pid, tid, thread_title(process, thread));
     }
     return exported->track;
 }
@@ -65,7 +66,9 @@ static void begin_frame(struct exported_process *process, struct thread *thread,
 {
     const struct name *name = frame->name;
     struct slice slice = {.track = track, .start_ns = export_time(process, frame->entered_ns), .name = name->text};
-    slice.category = name->kind == PB__NAME_KIND__NAME_PYTHON ? "python" : name->kind == PB__NAME_KIND__NAME_GC ? "gc" : "cuda";
+    slice.category = name->kind == PB__NAME_KIND__NAME_PYTHON ? "python"
+                     : name->kind == PB__NAME_KIND__NAME_GC   ? "gc"
+                                                              : "cuda";
     char *module_title = name->module[0] ? text_format("nn.Module: %s", name->module) : NULL;
     slice.name = module_title ? module_title : slice.name;
     slice_annotate(&slice, "file", name->file);
@@ -105,7 +108,10 @@ void export_frame(void *context, struct thread *thread)
 
 static const char *domain_title(uint32_t domain)
 {
-    return domain == DOMAIN_LABEL ? "label" : domain == DOMAIN_ACTION ? "action" : domain == DOMAIN_OPERATOR ? "operator" : "nvtx";
+    return domain == DOMAIN_LABEL      ? "label"
+           : domain == DOMAIN_ACTION   ? "action"
+           : domain == DOMAIN_OPERATOR ? "operator"
+                                       : "nvtx";
 }
 
 static uint64_t range_track(struct exported_process *process, struct thread *thread, uint32_t domain)
@@ -122,8 +128,10 @@ static uint64_t range_track(struct exported_process *process, struct thread *thr
 
 static void begin_range(struct exported_process *process, const struct open_range *range, uint64_t track)
 {
-    struct slice slice = {
-        .track = track, .start_ns = export_time(process, range->start_ns), .category = domain_title(range->domain), .name = range->text};
+    struct slice slice = {.track = track,
+                          .start_ns = export_time(process, range->start_ns),
+                          .category = domain_title(range->domain),
+                          .name = range->text};
     packets_slice_begin(process->exporter->packets, &slice);
     process->exporter->result.slices++;
 }

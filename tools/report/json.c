@@ -6,7 +6,10 @@
 #include "tools/report/report.h"
 #include "tools/terminal.h"
 
-enum { SCHEMA = 1, USUAL_ROWS = 50 };
+enum {
+    SCHEMA = 1,
+    USUAL_ROWS = 50
+};
 
 static void write_by_phase(yajl_gen json, const char *key, const uint64_t *ns, double divisor)
 {
@@ -76,7 +79,8 @@ static void write_gpu(yajl_gen json, const struct process *process, const struct
     json_end_object(json);
 }
 
-static void write_rank(yajl_gen json, const struct job *job, const struct rank *rank, const struct rank_figures *figures)
+static void write_rank(yajl_gen json, const struct job *job, const struct rank *rank,
+                       const struct rank_figures *figures)
 {
     const struct process *process = rank->process;
     const struct host *host = &job->hosts[process->part->host];

@@ -37,9 +37,11 @@ static void add_lines(struct report *report)
     const struct finding *first = report->findings.count ? report->findings.items : NULL;
     const struct rank *blamed = first && !first->ends_job ? first->rank : NULL;
     ARRAY_EACH (rank, &report->job->ranks) {
-        uint32_t first_step = blamed && first->since_step > rank->first_step ? (uint32_t)first->since_step : rank->first_step;
+        uint32_t first_step =
+            blamed && first->since_step > rank->first_step ? (uint32_t)first->since_step : rank->first_step;
         if (blamed ? rank == blamed : rank->is_selected)
-            sites_add(&report->lines, rank->process, rank->process->steps.count ? scope_in_steps(first_step, rank->end_step) : WHOLE_RUN);
+            sites_add(&report->lines, rank->process,
+                      rank->process->steps.count ? scope_in_steps(first_step, rank->end_step) : WHOLE_RUN);
     }
     ARRAY_SORT(&report->lines.list, compare_work);
 }

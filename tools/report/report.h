@@ -5,14 +5,16 @@
 
 #include "tools/analysis/findings.h"
 
-enum { TOP_DEFAULT = -1 };
+enum {
+    TOP_DEFAULT = -1
+};
 
 struct report {
     const struct job *job;
     long top; /* rows in each list; 0: all; TOP_DEFAULT: what suits the form */
     findings findings;
     struct losses losses;
-    struct rank_figures *figures; /* by index of rank */
+    struct rank_figures *figures;          /* by index of rank */
     ARRAY(struct total) functions, ranges; /* by self time and by total time */
     struct sites lines;                    /* by work, on the blamed rank or else on all selected ones */
     gpu_shares kernels, modules;

@@ -4,7 +4,13 @@
 #include "tools/report/report.h"
 #include "tools/terminal.h"
 
-enum { WIDTH = 100, MAX_FINDINGS = 4, MAX_TABLE_ROWS = 6, SPARK_LENGTH = 32, NAME_WIDTH = 56 };
+enum {
+    WIDTH = 100,
+    MAX_FINDINGS = 4,
+    MAX_TABLE_ROWS = 6,
+    SPARK_LENGTH = 32,
+    NAME_WIDTH = 56
+};
 
 /* A title in the margin of its first line. */
 struct section {
@@ -40,17 +46,21 @@ static void write_header(const struct report *report, FILE *out)
     ARRAY_EACH (rank, &job->ranks)
         workers += rank->most_workers;
     uint32_t steps = job->attempts.items[job->attempt].steps;
-    const char *left = phrase(
-        "%s  %s%s%s  %s%s", job->script, phrase_count(job->ranks.count, "rank"),
-        workers ? phrase(" + %s", phrase_count(workers, "worker")) : "",
-        job->run->host_count > 1 ? phrase(" on %zu hosts", job->run->host_count) : "", JOB_STATE_NAMES[job->state],
-        !steps ? "" : job->state == JOB_FINISHED ? phrase(", %s", phrase_count(steps, "step")) : phrase(", step %u", steps));
-    terminal_line(out, "%s  %*s lost", left, (int)minus_or_zero(WIDTH - 7, strlen(left)), phrase_count(report->losses.lost, "record"));
+    const char *left = phrase("%s  %s%s%s  %s%s", job->script, phrase_count(job->ranks.count, "rank"),
+                              workers ? phrase(" + %s", phrase_count(workers, "worker")) : "",
+                              job->run->host_count > 1 ? phrase(" on %zu hosts", job->run->host_count) : "",
+                              JOB_STATE_NAMES[job->state],
+                              !steps                       ? ""
+                              : job->state == JOB_FINISHED ? phrase(", %s", phrase_count(steps, "step"))
+                                                           : phrase(", step %u", steps));
+    terminal_line(out, "%s  %*s lost", left, (int)minus_or_zero(WIDTH - 7, strlen(left)),
+                  phrase_count(report->losses.lost, "record"));
     ARRAY_EACH (attempt, &job->attempts) {
         size_t index = (size_t)(attempt - job->attempts.items);
         if (index != job->attempt && index + MAX_FINDINGS >= job->attempts.count)
-            terminal_line(out, "This is attempt %zu of %zu. Attempt %zu %s after %s: see --attempt %zu", job->attempt + 1,
-                          job->attempts.count, index + 1, JOB_STATE_NAMES[attempt->state], phrase_count(attempt->steps, "step"), index + 1);
+            terminal_line(out, "This is attempt %zu of %zu. Attempt %zu %s after %s: see --attempt %zu",
+                          job->attempt + 1, job->attempts.count, index + 1, JOB_STATE_NAMES[attempt->state],
+                          phrase_count(attempt->steps, "step"), index + 1);
     }
 }
 
@@ -102,7 +112,8 @@ static void write_row(const struct report *report, const struct rank *first, boo
     double host_ns[PHASE_COUNT] = {0}, gpu_ns[PHASE_COUNT] = {0}, total_ns = 0, busy_ns = 0, span_ns = 0;
     for (const struct rank *rank = first; rank < job->ranks.items + job->ranks.count; rank++) {
         const struct rank_figures *figures = figures_of(report, rank);
-        bool belongs = rank == first || (rank != blamed && first != blamed && (takes_rest || look_alike(figures, figures_of(report, first))));
+        bool belongs = rank == first || (rank != blamed && first != blamed &&
+                                         (takes_rest || look_alike(figures, figures_of(report, first))));
         if (has_row[rank - job->ranks.items] || !belongs)
             continue;
         has_row[rank - job->ranks.items] = true;
@@ -136,7 +147,8 @@ static const char *sparkline(const struct rank *rank)
     for (size_t i = 0; i < length; i++) {
         size_t from = i * steps / length, to = (i + 1) * steps / length;
         for (size_t step = from; step < to; step++)
-            means[i] += (double)step_duration_ns(&rank->process->steps.items[rank->first_step + step]) / (double)(to - from);
+            means[i] +=
+                (double)step_duration_ns(&rank->process->steps.items[rank->first_step + step]) / (double)(to - from);
         highest = fmax(highest, means[i]);
     }
     const char *line = "";
@@ -161,18 +173,22 @@ static void write_steps(const struct report *report, FILE *out)
         if (has_row[rank - job->ranks.items])
             continue;
         if (!rows++)
-            fprintf(out, "\nms/step    data  forward  backward  optimizer  collectives  gpu wait     gc  other |  total%s\n",
-                          has_gpu ? " GPU busy" : "");
+            fprintf(out,
+                    "\nms/step    data  forward  backward  optimizer  collectives  gpu wait     gc  other |  total%s\n",
+                    has_gpu ? " GPU busy" : "");
         write_row(report, rank, rows >= report_rows(report, SIZE_MAX, MAX_TABLE_ROWS), has_row, out);
     }
     free(has_row);
     if (!rows)
         return;
     const struct rank_figures *figures = figures_of(report, shown);
-    const char *compile = figures->compile_ns ? phrase(", compile %s", phrase_duration((double)figures->compile_ns)) : "";
-    const char *startup = phrase("   start-up %s (imports %s%s) is left out", phrase_duration((double)figures->startup_ns),
-                                 phrase_duration((double)figures->import_ns), compile);
-    terminal_line(out, "step time %s%s", sparkline(shown), figures->startup_ns && !job->selection.has_steps ? startup : "");
+    const char *compile =
+        figures->compile_ns ? phrase(", compile %s", phrase_duration((double)figures->compile_ns)) : "";
+    const char *startup =
+        phrase("   start-up %s (imports %s%s) is left out", phrase_duration((double)figures->startup_ns),
+               phrase_duration((double)figures->import_ns), compile);
+    terminal_line(out, "step time %s%s", sparkline(shown),
+                  figures->startup_ns && !job->selection.has_steps ? startup : "");
 }
 
 static void write_lines(const struct report *report, FILE *out)
@@ -181,12 +197,13 @@ static void write_lines(const struct report *report, FILE *out)
     for (size_t i = 0; i < report_rows(report, report->lines.list.count, 4); i++) {
         const struct site *site = &report->lines.list.items[i];
         double ns = (double)site_work_ns(site) / fmax(report->lines.steps, 1);
-        const char *state = site->allocation_ns > site_work_ns(site) / 2 ? ", allocating GPU memory"
+        const char *state = site->allocation_ns > site_work_ns(site) / 2  ? ", allocating GPU memory"
                             : site->ns[PHASE_GC] > site_work_ns(site) / 2 ? ", collecting garbage"
                             : site->asleep_ns > site_work_ns(site) / 2    ? ", asleep"
                                                                           : "";
         if (ns >= 5e4)
-            section_line(&section, phrase("%7s%s  %s%s", phrase_duration(ns), report->lines.steps ? "/step" : "", site_text(site), state));
+            section_line(&section, phrase("%7s%s  %s%s", phrase_duration(ns), report->lines.steps ? "/step" : "",
+                                          site_text(site), state));
     }
 }
 
@@ -216,14 +233,17 @@ static void write_gpu_totals(const struct report *report, FILE *out)
     struct section section = {out, "GPU"};
     double percent = 100 / fmax(gpu_span_ns(&sum), 1);
     if (ranks)
-        section_line(&section, phrase("%s in %s: compute %.0f %%, exposed communication %.0f %%, exposed copies %.0f %%, idle %.0f %%",
-                                      phrase_count(sum.kernels, "kernel"), phrase_duration(gpu_span_ns(&sum) / ranks),
-                                      percent * (double)sum.compute_ns, percent * (double)sum.exposed_comm_ns,
-                                      percent * (double)sum.exposed_copy_ns, percent * (double)sum.idle_ns));
+        section_line(
+            &section,
+            phrase("%s in %s: compute %.0f %%, exposed communication %.0f %%, exposed copies %.0f %%, idle %.0f %%",
+                   phrase_count(sum.kernels, "kernel"), phrase_duration(gpu_span_ns(&sum) / ranks),
+                   percent * (double)sum.compute_ns, percent * (double)sum.exposed_comm_ns,
+                   percent * (double)sum.exposed_copy_ns, percent * (double)sum.idle_ns));
     const char *during = "";
     for (int phase = 0; phase < PHASE_COUNT; phase++)
         if (percent * (double)sum.idle_during_ns[phase] >= 1 && (during[0] || phase != PHASE_OTHER))
-            during = phrase("%s%s %s %.0f %%", during, during[0] ? "," : "", PHASE_NAMES[phase], percent * (double)sum.idle_during_ns[phase]);
+            during = phrase("%s%s %s %.0f %%", during, during[0] ? "," : "", PHASE_NAMES[phase],
+                            percent * (double)sum.idle_during_ns[phase]);
     if (during[0])
         section_line(&section, phrase("idle while the host was in:%s", during));
     if (sum.device_bytes)
@@ -244,8 +264,10 @@ static void write_gpu_shares(const struct report *report, FILE *out)
     for (size_t i = 0; i < report_rows(report, report->kernels.count, 3); i++) {
         const struct gpu_share *kernel = &report->kernels.items[i];
         const char *site = kernel->launched_at.function ? phrase(", from %s", site_text(&kernel->launched_at)) : "";
-        section_line(&section, phrase("%7s %14s  %s%s", phrase_duration((double)kernel->total_ns), phrase_count(kernel->calls, "call"),
-                                      phrase_shortened(kernel->name, report->top == TOP_DEFAULT ? NAME_WIDTH : SIZE_MAX), site));
+        section_line(&section,
+                     phrase("%7s %14s  %s%s", phrase_duration((double)kernel->total_ns),
+                            phrase_count(kernel->calls, "call"),
+                            phrase_shortened(kernel->name, report->top == TOP_DEFAULT ? NAME_WIDTH : SIZE_MAX), site));
     }
     const char *modules = "";
     for (size_t i = 0; i < report_rows(report, report->modules.count, 4); i++)
@@ -261,8 +283,8 @@ static void write_collectives(const struct report *report, FILE *out)
     for (size_t i = 0; i < report_rows(report, report->collectives.count, 2); i++) {
         const struct collective_figures *row = &report->collectives.items[i];
         section_line(&section, phrase("%7s waiting %7s transfer %10s  %s%s%s", phrase_duration((double)row->wait_ns),
-                                      phrase_duration((double)row->transfer_ns), phrase_count(row->calls, "call"), row->operation,
-                                      row->module[0] ? phrase(" of %s", row->module) : "",
+                                      phrase_duration((double)row->transfer_ns), phrase_count(row->calls, "call"),
+                                      row->operation, row->module[0] ? phrase(" of %s", row->module) : "",
                                       row->bytes ? phrase(", %s each", phrase_bytes(row->bytes / row->calls)) : ""));
     }
 }
@@ -272,15 +294,16 @@ static void write_notes(const struct report *report, FILE *out)
     const struct job *job = report->job;
     const char *stages = "";
     ARRAY_EACH (stage, &report->stages)
-        stages = phrase("%s%s%s: %s in %s", stages, stages[0] ? ";  " : "", (*stage)->name, phrase_count((*stage)->batches, "batch"),
-                        phrase_duration((double)(*stage)->total_ns));
+        stages = phrase("%s%s%s: %s in %s", stages, stages[0] ? ";  " : "", (*stage)->name,
+                        phrase_count((*stage)->batches, "batch"), phrase_duration((double)(*stage)->total_ns));
     if (stages[0])
         section_line(&(struct section){out, "Stages"}, stages);
     double error_ns = 0;
     for (size_t host = 0; host < job->run->host_count; host++)
         error_ns = fmax(error_ns, job->hosts[host].error_ns);
     if (error_ns > 0)
-        section_line(&(struct section){out, "Clocks"}, phrase("the hosts are aligned to within %s", phrase_duration(error_ns)));
+        section_line(&(struct section){out, "Clocks"},
+                     phrase("the hosts are aligned to within %s", phrase_duration(error_ns)));
     struct section section = {out, "Not seen"};
     ARRAY_EACH (line, &report->losses.not_seen)
         section_line(&section, *line);
@@ -312,8 +335,10 @@ void report_write_text(const struct report *report, FILE *out)
     write_lines(report, out);
     /* Where there are steps, the user's own lines say more than totals that include start-up and idle threads. */
     size_t usual_functions = report->lines.steps ? 0 : 8;
-    write_totals("Functions", report->functions.items, report_rows(report, report->functions.count, usual_functions), out);
-    write_totals("Ranges", report->ranges.items, report_rows(report, report->ranges.count, report->stages.count ? 5 : 3), out);
+    write_totals("Functions", report->functions.items, report_rows(report, report->functions.count, usual_functions),
+                 out);
+    write_totals("Ranges", report->ranges.items,
+                 report_rows(report, report->ranges.count, report->stages.count ? 5 : 3), out);
     write_collectives(report, out);
     write_gpu_totals(report, out);
     write_gpu_shares(report, out);
