@@ -34,7 +34,7 @@ const char *library_path(void)
 
 bool source_is_wanted(Pb__Source source)
 {
-    return settings.mode != MODE_OFF && (settings.sources >> source & 1);
+    return settings.mode == MODE_ON && (settings.sources >> source & 1);
 }
 
 void session_abandon(void)
@@ -124,7 +124,7 @@ __attribute__((constructor)) static void load(int argc, char **argv)
     settings_read(&settings, is_python && !getenv("LIBPROF_RUN_KEY") ? log_line : NULL);
 
     Dl_info self;
-    if (settings.mode != MODE_OFF && dladdr(own_path, &self) && realpath(self.dli_fname, own_path)) {
+    if (settings.mode == MODE_ON && dladdr(own_path, &self) && realpath(self.dli_fname, own_path)) {
         identity_load(argc, argv, is_python);
         /* Now, because Python copies the environment as it starts, and hands that copy to its children. */
         if (is_python)

@@ -115,8 +115,10 @@ static void enter_marker(struct timeline *timeline, struct thread *thread, struc
             enter_model(thread, frame, PHASE_BACKWARD, IN_BACKWARD);
         break;
     case MARKER_OPTIMIZER_STEP:
-        steps_begin(thread);
-        begin_phase(frame, PHASE_OPTIMIZER, IN_OPTIMIZER_STEP);
+        /* Torch has decorators of the same name, which run as it is imported. Only a real step says whose it is. */
+        thread->stepper.optimizer_is_known = false;
+        frame->phase = PHASE_OPTIMIZER;
+        frame->context |= IN_OPTIMIZER_STEP;
         break;
     case MARKER_OPTIMIZER:
         frame->phase = PHASE_OPTIMIZER;
@@ -203,6 +205,8 @@ static void exit_marker(struct timeline *timeline, struct thread *thread, const 
             steps_end_now(timeline, thread);
         break;
     case MARKER_OPTIMIZER_STEP:
+        if (!thread->stepper.optimizer_is_known)
+            break;
         if (frame->context & IN_BACKWARD)
             thread->stepper.stepped_in_backward = true;
         else

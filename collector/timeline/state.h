@@ -69,7 +69,7 @@ struct stepper {
     struct account at_pending;
     uint64_t optimizers[MAX_OPTIMIZERS];
     unsigned optimizer_count, optimizers_stepped; /* the second is a set of indexes into `optimizers` */
-    bool stepped_in_backward, joins_last_step;
+    bool optimizer_is_known, stepped_in_backward, joins_last_step;
 
     struct account at_iteration;
     bool fetches, saw_forward, saw_training, ended_step, in_eval_mode;

@@ -157,6 +157,9 @@ void steps_end_now(struct timeline *timeline, struct thread *thread)
 void steps_optimizer_begins(struct timeline *timeline, struct thread *thread, uint64_t optimizer)
 {
     struct stepper *stepper = &thread->stepper;
+    steps_begin(thread);
+    stepper->optimizer_is_known = true;
+    top_frame(thread)->context &= ~IN_IMPORT;
     unsigned index = 0;
     while (index < stepper->optimizer_count && stepper->optimizers[index] != optimizer)
         index++;
@@ -178,8 +181,8 @@ void steps_optimizer_ends(struct timeline *timeline, struct thread *thread)
     struct stepper *stepper = &thread->stepper;
     if (timeline->step_marker[0] || stepper->joins_last_step || !make_end_pending(timeline, thread))
         return;
-    /* In the first step, more optimizers may still turn up, unless we cannot tell them apart anyway. */
-    if (all_optimizers_have_stepped(stepper) && (timeline->step_count || !stepper->optimizer_count))
+    /* In the first step, more optimizers may still turn up. */
+    if (all_optimizers_have_stepped(stepper) && timeline->step_count)
         commit_pending_end(timeline, thread);
 }
 
