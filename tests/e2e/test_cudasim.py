@@ -6,14 +6,11 @@ import signal
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
+from harness import BUILD, CACHE, ROOT, shared
 
-ROOT = Path(__file__).resolve().parents[2]
 SIMULATOR = ROOT / "tests" / "cudasim"
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "libprof"
-TRACES = ROOT.parent / "shared" / "traces"
 VERSIONS = ("12.1", "12.8", "13")
 VIOLATION = 86
 
@@ -93,7 +90,7 @@ def test_the_real_walker_agrees_with_the_simulated_one(version, invalid_at):
 def test_the_libraries_have_the_real_sonames_and_symbol_versions(version):
     major = version.split(".")[0]
     for name, symbol in ((f"libcupti.so.{major}", "cuptiSubscribe"), (f"libcudart.so.{major}", "cudaLaunchKernel")):
-        for library in (ROOT / "build" / "cudasim" / version / name, *(CACHE / f"cuda-{version}").glob(f"**/{name}")):
+        for library in (BUILD / "cudasim" / version / name, *(CACHE / f"cuda-{version}").glob(f"**/{name}")):
             listing = subprocess.check_output(["readelf", "-W", "-d", "--dyn-syms", library], text=True)
             assert f"soname: [{name}]" in listing and f" {symbol}@@{name}" in listing
 
@@ -422,8 +419,6 @@ def test_cuptis_lock_is_held_during_a_callback():
     [("hta-cudagraph-16rank/rank0.json.gz", 6080, 705, 8), ("tracelens-b200/eager_trace.json.gz", 768, 0, 1)],
 )
 def test_a_replay_gives_the_traces_own_records(trace, kernels, unlaunched, widest):
-    if not TRACES.is_dir():
-        pytest.skip("needs the real traces in ../shared/traces")
     program = """
         import collections, decimal, gzip, replay
         observer = Observer(cuda)
@@ -444,4 +439,4 @@ def test_a_replay_gives_the_traces_own_records(trace, kernels, unlaunched, wides
         ids = [record.correlation for record in records if record.name]
         print([len(ids), sum(id not in launched for id in ids), max(collections.Counter(ids).values())])
     """
-    assert json.loads(run(program, TRACES / trace)) == [kernels, unlaunched, widest]
+    assert json.loads(run(program, shared(f"traces/{trace}"))) == [kernels, unlaunched, widest]

@@ -1,0 +1,55 @@
+"""The Python side of witness.c."""
+
+import ctypes
+import os
+import re
+from pathlib import Path
+
+
+class Counts(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_uint64)
+        for name in ("injections", "runtime_launches", "driver_launches", "graph_launch_id")
+        + ("timed", "start_only", "untimed", "graph_kernel_id", "rival_buffers")
+    ]
+
+
+class Witness:
+    def __init__(self, path):
+        self.path = str(path)
+        self.library = ctypes.CDLL(self.path)
+        self.counts = Counts.in_dll(self.library, "witness_counts")
+        self.cupti = None
+
+    def try_start(self):
+        """Returns CUPTI's error. CUDA must be running already."""
+        mapped = re.search(r"/.*/libcupti[^/\n]*\.so[^/\n]*$", Path("/proc/self/maps").read_text(), re.MULTILINE)
+        if not mapped:
+            raise RuntimeError("this torch has not loaded a libcupti")
+        self.cupti = ctypes.CDLL(mapped.group())
+        return self.library.witness_start(ctypes.c_void_p(self.cupti._handle))
+
+    def start(self):
+        if error := self.try_start():
+            raise RuntimeError(f"CUPTI did not start in a running process: error {error}")
+
+    def save_as(self, stem):
+        if not self.library.witness_save(os.fsencode(f"{stem}.buffers"), os.fsencode(f"{stem}.names")):
+            raise OSError(f"cannot write {stem}.buffers")
+
+    def version(self):
+        version = ctypes.c_uint32()
+        self.cupti.cuptiGetVersion(ctypes.byref(version))
+        return version.value
+
+    def flush(self, forced=False):
+        """How many kernels with both times it brings."""
+        before = self.counts.timed
+        self.cupti.cuptiActivityFlushAll(int(forced))
+        return self.counts.timed - before
+
+    def register_rival(self):
+        return self.library.witness_register_rival()
+
+    def stop(self):
+        self.library.witness_stop()
