@@ -75,7 +75,14 @@ static int compare_findings(const void *first, const void *second)
 findings job_findings(const struct job *job)
 {
     findings list = {0};
-    (void)job;
+    if (job->state == JOB_HUNG)
+        find_hang(job, &list);
+    if (job->state == JOB_DIED)
+        find_death(job, &list);
+    find_stragglers(job, &list);
+    find_overheads(job, &list);
+    find_slowdown(job, &list);
+    find_stalls(job, &list);
     ARRAY_SORT(&list, compare_findings);
     return list;
 }
