@@ -56,6 +56,14 @@ void client_end(struct client *client, Pb__Ending ending, int code, uint64_t end
     free(client);
 }
 
+void client_cut_off(struct client *client, int error)
+{
+    refuse(client->connection, text_format("recording has stopped: the collector got %s",
+                                           error == -E2BIG ? "more than its limits allow" : "a malformed message"));
+    client->recording->malformed++;
+    client_end(client, PB__ENDING__ENDING_DETACH, 0, run_clock_now());
+}
+
 /* Takes in the rest of a client's old connection. Returns the client, if that has not ended it. */
 static struct client *finish_old_connection(struct client *client)
 {
@@ -110,6 +118,9 @@ static void add_client(struct connection *connection, struct job *job, const Pb_
     describe(client, hello);
     ending_watch(client);
     rescue_map(client, connection->passed_fd);
+    if (connection->passed_fd >= 0)
+        close(connection->passed_fd);
+    connection->passed_fd = -1;
     connection->client = client;
     job->wants_flush |= !job->clients;
     DL_APPEND(job->clients, client);
@@ -177,7 +188,9 @@ int client_take_names(struct client *client, uint32_t offset, const uint8_t *tab
         if ((size_t)size > left)
             break;
         Pb__Name *name = pb__name__unpack(NULL, (size_t)size - FRAMING_BYTES, bytes + taken + FRAMING_BYTES);
-        error = name ? timeline_define(client->recording->timeline, name) : -EBADMSG;
+        /* Tables are indexed by id, so one name with a huge id would cost as much as millions. */
+        error =
+            name && name->id <= ++client->name_count ? timeline_define(client->recording->timeline, name) : -EBADMSG;
         message_free(name);
         taken += (size_t)size;
     }
@@ -251,10 +264,7 @@ bool client_take_message(struct connection *connection, Pb__ToCollector *message
                take_hello(connection, message->hello);
 
     int error = message ? take_from_client(client, message) : -EBADMSG;
-    if (!error)
-        return true;
-    client->recording->malformed++;
-    client_end(client, PB__ENDING__ENDING_DETACH, 0, run_clock_now());
-    return refuse(connection, text_format("recording has stopped: the collector got %s",
-                                          error == -E2BIG ? "more than its limits allow" : "a malformed message"));
+    if (error)
+        client_cut_off(client, error);
+    return !error;
 }

@@ -12,20 +12,63 @@
 enum {
     READ_BYTES = 256 << 10,
     MAX_PASSED_FDS = 8,
-    UNPACKING_BYTES = 2 * LIMIT_MESSAGE_BYTES
+    UNPACKING_BYTES = 2 * LIMIT_MESSAGE_BYTES,
+    MAX_MUTE_CONNECTIONS = 256,
+    MAX_WAITING_BYTES = 8 * LIMIT_MESSAGE_BYTES, /* in all the inboxes together */
 };
 
 struct server server;
+
+static size_t waiting_bytes;
+
+/* Closes the oldest connection that has not said Hello, to make room for another. */
+static void evict_mute_connection(void)
+{
+    struct connection *connection;
+    DL_FOREACH (server.connections, connection) {
+        if (connection->client || connection->awaits_receipt)
+            continue;
+        /* Its Hello may be waiting for us. */
+        connection_read(connection);
+        if (!connection->client && !connection->awaits_receipt) {
+            connection_free(connection);
+            return;
+        }
+    }
+}
+
+static void empty_inbox(struct connection *connection)
+{
+    waiting_bytes -= connection->inbox.count;
+    ARRAY_FREE(&connection->inbox);
+}
+
+void connection_trim_inboxes(void)
+{
+    while (waiting_bytes > MAX_WAITING_BYTES) {
+        struct connection *connection, *fullest = server.connections;
+        DL_FOREACH (server.connections, connection)
+            fullest = connection->inbox.count > fullest->inbox.count ? connection : fullest;
+        if (!fullest)
+            return;
+        if (fullest->client)
+            client_cut_off(fullest->client, -E2BIG);
+        fullest->is_done = true;
+        empty_inbox(fullest);
+    }
+}
 
 struct connection *connection_open(int fd)
 {
     struct ucred peer;
     bool is_admitted = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
                        (peer.uid == geteuid() || peer.uid == 0);
-    if (!is_admitted || server.connection_count >= 2 * LIMIT_PROCESSES) {
+    if (!is_admitted) {
         close(fd);
         return NULL;
     }
+    if (server.connection_count >= server.client_count + MAX_MUTE_CONNECTIONS)
+        evict_mute_connection();
     struct connection *connection = allocate(1, sizeof *connection);
     *connection = (struct connection){.fd = fd, .passed_fd = -1, .peer = peer.pid, .opened_ns = run_clock_now()};
     DL_APPEND(server.connections, connection);
@@ -42,7 +85,7 @@ void connection_free(struct connection *connection)
     if (connection->passed_fd >= 0)
         close(connection->passed_fd);
     close(connection->fd);
-    ARRAY_FREE(&connection->inbox);
+    empty_inbox(connection);
     DL_DELETE(server.connections, connection);
     server.connection_count--;
     free(connection);
@@ -92,19 +135,21 @@ static ssize_t receive(struct connection *connection, uint8_t *bytes, size_t cap
 /* Returns how many bytes were whole messages. */
 static size_t take_messages(struct connection *connection, const uint8_t *bytes, size_t length)
 {
-    static uint8_t *unpacking;
-    unpacking = unpacking ? unpacking : allocate(UNPACKING_BYTES, 1);
+    /* Used as a stack: a Hello stays in it while the rest of its process's old connection is read. */
+    static uint8_t unpacking[UNPACKING_BYTES];
+    static struct scratch scratch = {unpacking, UNPACKING_BYTES};
+    const struct scratch unused = scratch;
     size_t offset = 0;
     while (!connection->is_done) {
         ssize_t size = framing_peek(bytes + offset, length - offset);
         if (size >= 0 && (size_t)size > length - offset)
             break;
-        struct scratch scratch = {unpacking, UNPACKING_BYTES};
         ProtobufCAllocator allocator = scratch_allocator(&scratch);
         Pb__ToCollector *message = size < 0 ? NULL
                                             : pb__to_collector__unpack(&allocator, (size_t)size - FRAMING_BYTES,
                                                                        bytes + offset + FRAMING_BYTES);
         connection->is_done = !client_take_message(connection, message);
+        scratch = unused;
         offset += size < 0 ? 0 : (size_t)size;
     }
     return offset;
@@ -112,7 +157,7 @@ static size_t take_messages(struct connection *connection, const uint8_t *bytes,
 
 bool connection_read(struct connection *connection)
 {
-    static uint8_t fresh[READ_BYTES];
+    uint8_t fresh[READ_BYTES];
     ssize_t received = connection->is_done ? 0 : receive(connection, fresh, sizeof fresh);
     if (received <= 0) {
         connection->is_done = received != -EAGAIN && received != -EINTR;
@@ -133,7 +178,13 @@ bool connection_read(struct connection *connection)
     if (taken || !kept)
         memmove(connection->inbox.items, bytes + taken, length - taken);
     connection->inbox.count = length - taken;
-    if (!connection->inbox.count && connection->inbox.capacity > 4 * READ_BYTES)
-        ARRAY_FREE(&connection->inbox);
+    waiting_bytes += connection->inbox.count - kept;
+    /* So that what an inbox holds is a fair measure of the memory that it takes. */
+    if (connection->inbox.count < connection->inbox.capacity / 4) {
+        connection->inbox.capacity = connection->inbox.count + 1;
+        uint8_t *rest = memcpy(allocate(connection->inbox.capacity, 1), connection->inbox.items, length - taken);
+        free(connection->inbox.items);
+        connection->inbox.items = rest;
+    }
     return !connection->is_done;
 }

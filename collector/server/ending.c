@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -14,6 +15,9 @@
 
 #ifndef SYS_pidfd_open
 #define SYS_pidfd_open 434
+#endif
+#ifndef SO_PEERPIDFD
+#define SO_PEERPIDFD 77
 #endif
 
 /* A process that lives on has run another program, or has closed our socket and will be back at its next poll. */
@@ -43,7 +47,9 @@ enum fate {
 
 void ending_watch(struct client *client)
 {
-    client->pidfd = client->pid ? (int)syscall(SYS_pidfd_open, client->pid, 0) : -1;
+    /* The socket still knows a peer that has died since it connected, or that is in another PID namespace. */
+    if (getsockopt(client->connection->fd, SOL_SOCKET, SO_PEERPIDFD, &client->pidfd, &(socklen_t){sizeof(int)}) != 0)
+        client->pidfd = client->pid ? (int)syscall(SYS_pidfd_open, client->pid, 0) : -1;
 }
 
 static long long stat_field(const char *after_name, int number)
@@ -69,9 +75,7 @@ static enum fate fate_from_proc(pid_t pid, int *status)
 
 static enum fate find_fate(const struct client *client, int *status)
 {
-    if (!client->pid)
-        return FATE_ALIVE;
-    enum fate fate = fate_from_proc(client->pid, status);
+    enum fate fate = client->pid ? fate_from_proc(client->pid, status) : FATE_ALIVE;
     struct pidfd_exit_info info = {.mask = PIDFD_INFO_HAS_EXIT};
     if (client->pidfd >= 0 && ioctl(client->pidfd, _IOWR(0xFF, 11, struct pidfd_exit_info), &info) == 0 &&
         (info.mask & PIDFD_INFO_HAS_EXIT)) {

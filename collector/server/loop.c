@@ -32,13 +32,18 @@ static void watch(int fd, void *owner)
               &(struct epoll_event){.events = EPOLLIN | (owner ? 0 : EPOLLET), .data.ptr = owner});
 }
 
-static void accept_all(int listener)
+/* Returns whether more may be waiting. */
+static bool accept_some(int listener)
 {
-    for (int fd; (fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
+    for (int i = 0; i < EVENTS_PER_ROUND; i++) {
+        int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0)
+            return false;
         struct connection *connection = connection_open(fd);
         if (connection)
             watch(fd, connection);
     }
+    return true;
 }
 
 static void drop_finished_connections(uint64_t now_ns)
@@ -95,7 +100,8 @@ static bool retire(int listener)
     int folder = socket_folder_open(path, sizeof path);
     if (folder >= 0)
         socket_folder_lock(folder);
-    accept_all(listener);
+    while (accept_some(listener) && !server.connections)
+        continue;
     if (!server.connections)
         remove_socket(listener);
     if (folder >= 0)
@@ -124,6 +130,7 @@ void serve(int listener, bool exit_when_idle)
     int signals = watch_signals();
     uint64_t next_flush_ns = run_clock_now() + FLUSH_MS * NS_PER_MS, stop_ns = UINT64_MAX;
 
+    bool more_are_calling = false;
     for (int timeout_ms = 0;;) {
         struct epoll_event events[EVENTS_PER_ROUND];
         int count = epoll_wait(epoll_fd, events, EVENTS_PER_ROUND, timeout_ms);
@@ -134,8 +141,10 @@ void serve(int listener, bool exit_when_idle)
         }
         uint64_t now_ns = run_clock_now();
         bool is_due = now_ns >= next_flush_ns;
-        if (was_called || is_due)
-            accept_all(listener);
+        connection_trim_inboxes();
+        if (was_called || is_due || more_are_calling)
+            more_are_calling = accept_some(listener);
+        is_behind |= more_are_calling;
         /* A scheduler signals every process of a job at once. We stay a little, to record how the others end. */
         struct signalfd_siginfo signal;
         if (was_called && read(signals, &signal, sizeof signal) > 0)

@@ -1,18 +1,26 @@
 /* Reading a dead process's shared memory. Any of it may be a lie, and its bounds are taken once. */
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include "collector/server/server.h"
+
+/* Reading a file gives SIGBUS once it has shrunk, and so does a hole in one of huge pages when none is free. */
+static bool is_safe_to_map(int fd)
+{
+    struct statfs system;
+    int seals = fd < 0 ? -1 : fcntl(fd, F_GET_SEALS);
+    return seals >= 0 && (seals & F_SEAL_SHRINK) && !(fstatfs(fd, &system) == 0 && system.f_type == HUGETLBFS_MAGIC);
+}
 
 void rescue_map(struct client *client, int fd)
 {
     struct stat file;
     struct shared_header header;
-    int seals = fd < 0 ? -1 : fcntl(fd, F_GET_SEALS);
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 ||
-        pread(fd, &header, sizeof header, 0) != sizeof header)
+    if (!is_safe_to_map(fd) || fstat(fd, &file) != 0 || pread(fd, &header, sizeof header, 0) != sizeof header)
         return;
     struct shared_memory memory = {
         .max_rings = header.max_rings, .max_blocks = header.max_blocks, .name_capacity = header.name_capacity};

@@ -34,7 +34,7 @@ struct client {
 
     struct shared_memory memory;       /* `header` is NULL without it */
     ARRAY(struct ring_cursor) cursors; /* by ring: how far we have read. Word 0: not at all */
-    uint32_t name_bytes;
+    uint32_t name_bytes, name_count;
     ARRAY(uint8_t) partial_name;
 
     struct client *next, *prev;
@@ -65,6 +65,9 @@ struct connection *connection_open(int fd);
 /* Takes a fair share of what has arrived. Returns whether there may be more. */
 bool connection_read(struct connection *connection);
 
+/* Cuts off those with the longest unfinished messages, until the rest fit their common budget. */
+void connection_trim_inboxes(void);
+
 void connection_send(struct connection *connection, const Pb__ToProcess *message);
 void connection_notify(struct connection *connection, const char *line);
 void connection_free(struct connection *connection);
@@ -73,6 +76,8 @@ void connection_free(struct connection *connection);
 bool client_take_message(struct connection *connection, Pb__ToCollector *message);
 int client_take_names(struct client *client, uint32_t offset, const uint8_t *table, size_t length);
 int client_take_batch(struct client *client, Pb__Batch *batch);
+/* For a client that has a connection, and has broken the protocol (-EBADMSG) or a limit (-E2BIG). */
+void client_cut_off(struct client *client, int error);
 void client_end(struct client *client, Pb__Ending ending, int code, uint64_t end_ns);
 
 /* rescue.c */
