@@ -47,7 +47,6 @@ long frame_write(struct frame_builder *builder, uint32_t number, int fd)
         .last_ns = builder->last_ns,
         .unpacked_bytes = (uint32_t)builder->records.count,
     };
-    builder->records.count = builder->first_ns = builder->last_ns = 0;
 
     size_t bound = ZSTD_compressBound(header.unpacked_bytes);
     ARRAY_EXTEND(&frame, sizeof header + bound);
@@ -69,6 +68,7 @@ long frame_write(struct frame_builder *builder, uint32_t number, int fd)
             return -errno;
         written += count > 0 ? (size_t)count : 0;
     }
+    frame_clear(builder);
     return (long)size;
 }
 

@@ -30,7 +30,13 @@ struct frame_builder {
 /* Returns false, adding nothing, for a record that would take the frame past the limit. */
 bool frame_add(struct frame_builder *builder, const Pb__Record *record);
 
-/* Appends the frame to a file and empties the builder. Returns the bytes written, or a negative errno. */
+static inline void frame_clear(struct frame_builder *builder)
+{
+    builder->records.count = builder->first_ns = builder->last_ns = 0;
+}
+
+/* Appends the frame to a file and empties the builder. Returns the bytes written, or a negative errno, with the builder
+ * as it was. */
 long frame_write(struct frame_builder *builder, uint32_t number, int fd);
 
 struct frame_visitor {

@@ -82,19 +82,39 @@ static size_t segment_to_delete(const struct log *log)
     return precious_bytes > log->budget_bytes / 2 || ordinary == count - 1 ? precious : ordinary;
 }
 
+static void delete_segment(struct log *log)
+{
+    size_t index = segment_to_delete(log);
+    struct segment *segment = &log->segments.items[index];
+    char *path = segment_path(log->part, log->prefix, segment->number);
+    unlink(path);
+    free(path);
+    if (index == --log->segments.count)
+        close_segment(log);
+    memmove(segment, segment + 1, (log->segments.count - index) * sizeof *segment);
+    log->deleted_count++;
+}
+
 static void enforce_budget(struct log *log)
 {
-    while (log->budget_bytes && log_bytes(log) > log->budget_bytes) {
-        size_t index = segment_to_delete(log);
-        struct segment *segment = &log->segments.items[index];
-        char *path = segment_path(log->part, log->prefix, segment->number);
-        unlink(path);
-        free(path);
-        if (index == --log->segments.count)
-            close_segment(log);
-        memmove(segment, segment + 1, (log->segments.count - index) * sizeof *segment);
-        log->deleted_count++;
-    }
+    while (log->budget_bytes && log_bytes(log) > log->budget_bytes)
+        delete_segment(log);
+}
+
+bool log_shrink(struct log *log)
+{
+    if (!log->segments.count)
+        return false;
+    log->budget_bytes = log_bytes(log) / 2 + 1;
+    delete_segment(log);
+    enforce_budget(log);
+    return true;
+}
+
+void log_drop_frame(struct log *log)
+{
+    frame_clear(&log->frame);
+    log->frame_count++;
 }
 
 static int open_segment(struct log *log)
@@ -113,15 +133,12 @@ int log_flush(struct log *log)
     if (!log->frame.records.count)
         return 0;
     int error = log->fd < 0 ? open_segment(log) : 0;
-    if (error) {
-        log->frame.records.count = 0;
-        log->frame_count++;
+    if (error)
         return error;
-    }
 
     struct segment *segment = &log->segments.items[log->segments.count - 1];
     uint64_t first_ns = log->frame.first_ns, last_ns = log->frame.last_ns;
-    long written = frame_write(&log->frame, ++log->frame_count, log->fd);
+    long written = frame_write(&log->frame, log->frame_count + 1, log->fd);
     if (written < 0) {
         /* The next frame overwrites what got written of this one. */
         lseek(log->fd, (off_t)segment->bytes, SEEK_SET);
@@ -129,6 +146,7 @@ int log_flush(struct log *log)
             close_segment(log);
         return (int)written;
     }
+    log->frame_count++;
     segment->first_ns = !segment->bytes || first_ns < segment->first_ns ? first_ns : segment->first_ns;
     segment->last_ns = last_ns > segment->last_ns ? last_ns : segment->last_ns;
     segment->bytes += (uint64_t)written;

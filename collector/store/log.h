@@ -23,8 +23,14 @@ struct log {
 void log_init(struct log *log, const char *part, const char *prefix, uint64_t budget_bytes);
 void log_free(struct log *log);
 
-/* Writes `log->frame`, unless it is empty. Returns 0, or a negative errno: that frame is then lost. */
+/* Writes `log->frame`, unless it is empty. Returns 0, or a negative errno, with the frame as it was. */
 int log_flush(struct log *log);
+
+/* Gives up on `log->frame`. Its number is skipped, which tells a reader of the gap. */
+void log_drop_frame(struct log *log);
+
+/* For a full disk: lowers the budget to half of what the log holds. Returns false if there was nothing to delete. */
+bool log_shrink(struct log *log);
 
 /* What was written last, and what is written next, will be deleted last. */
 void log_keep_present(struct log *log);

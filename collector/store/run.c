@@ -170,6 +170,7 @@ void run_free(struct run *run)
             free(window->nodes);
         }
         ARRAY_FREE(&process->windows);
+        ARRAY_FREE(&process->window_totals);
         ARRAY_FREE(&process->steps);
         ARRAY_FREE(&process->gpu);
         ARRAY_FREE(&process->collectives);

@@ -86,6 +86,7 @@ struct process {
     /* The reader's own: what earlier collectors had of this process. */
     uint64_t earlier_events, earlier_losses[LOSS_KIND_COUNT];
     uint32_t step_offset;
+    ARRAY(struct total) window_totals; /* of a window whose last piece is yet to come */
     UT_hash_handle hh;
 };
 
@@ -96,6 +97,7 @@ struct run {
     ARRAY(struct process *) processes;
     ARRAY(struct symbol *) symbols;
 
+    size_t skipped_steps;
     struct process *process_table;
     struct symbol *symbol_table;
 };

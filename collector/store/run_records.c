@@ -3,10 +3,18 @@
 
 #include "collector/timeline/text.h"
 
-/* Steps are kept by index, so an index may run only so far ahead of those that we have seen. */
+/* Steps are kept by index, so those that an index skips take memory too. This many may be skipped in a run. */
 enum {
-    MAX_STEP_GAP = 1 << 16
+    MAX_SKIPPED_STEPS = 1 << 19
 };
+
+static bool may_skip(struct run *run, size_t count)
+{
+    if (count > MAX_SKIPPED_STEPS - run->skipped_steps)
+        return false;
+    run->skipped_steps += count;
+    return true;
+}
 
 static struct symbol *intern(struct run *run, const Pb__Name *name)
 {
@@ -58,26 +66,35 @@ static bool window_is_whole(const Pb__Window *window)
                     window->n_node_phase == nodes && window->n_node_calls == nodes && window->n_node_self_ns == nodes &&
                     window->n_node_gpu_idle_ns == nodes;
     for (size_t i = 0; i < nodes && is_whole; i++)
-        is_whole = window->node_name[i] < names && window->node_parent[i] <= i;
+        is_whole = window->node_name[i] < names + window->earlier_names && window->node_parent[i] <= i;
     return is_whole;
 }
 
 static void take_window(struct run *run, struct process *process, const Pb__Window *stored)
 {
+    if (!stored->earlier_names)
+        process->window_totals.count = 0;
+    /* If an earlier piece was in a damaged frame, the tree cannot be read. */
+    bool has_all_names = process->window_totals.count == stored->earlier_names;
+    for (size_t i = 0; i < stored->n_names; i++)
+        *ARRAY_PUSH(&process->window_totals) =
+            (struct total){intern(run, stored->names[i]), stored->calls[i], stored->total_ns[i], stored->self_ns[i],
+                           stored->gpu_ns[i]};
+    if (stored->has_more)
+        return;
+
     struct window window = {
         .start_ns = stored->start_ns,
         .end_ns = stored->end_ns,
         .first_step = stored->first_step + process->step_offset,
         .end_step = stored->end_step + process->step_offset,
         .lead_thread = stored->lead_thread,
-        .total_count = stored->n_names,
-        .node_count = stored->n_node_name,
-        .totals = allocate(stored->n_names, sizeof(struct total)),
+        .total_count = process->window_totals.count,
+        .node_count = has_all_names ? stored->n_node_name : 0,
+        .totals = process->window_totals.items,
         .nodes = allocate(stored->n_node_name, sizeof(struct call_node)),
     };
-    for (size_t i = 0; i < window.total_count; i++)
-        window.totals[i] = (struct total){intern(run, stored->names[i]), stored->calls[i], stored->total_ns[i],
-                                          stored->self_ns[i], stored->gpu_ns[i]};
+    memset(&process->window_totals, 0, sizeof process->window_totals);
     for (size_t i = 0; i < window.node_count; i++)
         window.nodes[i] = (struct call_node){
             .symbol = window.totals[stored->node_name[i]].symbol,
@@ -97,10 +114,10 @@ static void copy_phases(uint64_t *to, const uint64_t *from, size_t count)
         to[phase < PHASE_COUNT ? phase : PHASE_OTHER] += from[phase];
 }
 
-static void take_step(struct process *process, const Pb__Step *stored)
+static void take_step(struct run *run, struct process *process, const Pb__Step *stored)
 {
     size_t index = (size_t)stored->index + process->step_offset;
-    if (index > process->steps.count + MAX_STEP_GAP)
+    if (!may_skip(run, minus_or_zero(index, process->steps.count)))
         return;
     ARRAY_EXTEND(&process->steps, index + 1);
     struct step *step = &process->steps.items[index];
@@ -126,10 +143,11 @@ void gpu_figures_add(struct gpu_figures *sum, const struct gpu_figures *part)
     sum->device_bytes = part->device_bytes > sum->device_bytes ? part->device_bytes : sum->device_bytes;
 }
 
-static void take_gpu_step(struct process *process, const Pb__GpuStep *stored)
+static void take_gpu_step(struct run *run, struct process *process, const Pb__GpuStep *stored)
 {
     size_t index = stored->step < 0 ? 0 : (size_t)stored->step + process->step_offset + 1;
-    if (index > process->steps.count + MAX_STEP_GAP)
+    size_t known = process->gpu.count > process->steps.count ? process->gpu.count : process->steps.count + 1;
+    if (!may_skip(run, minus_or_zero(index, known)))
         return;
     struct gpu_figures figures = {
         .kernels = stored->kernels,
@@ -225,9 +243,9 @@ void run_take_record(struct run *run, struct part *part, const Pb__Record *recor
         return;
     struct process *process = process_for(run, part, record);
     for (size_t i = 0; i < record->n_steps; i++)
-        take_step(process, record->steps[i]);
+        take_step(run, process, record->steps[i]);
     for (size_t i = 0; i < record->n_gpu_steps; i++)
-        take_gpu_step(process, record->gpu_steps[i]);
+        take_gpu_step(run, process, record->gpu_steps[i]);
     for (size_t i = 0; i < record->n_collectives; i++)
         take_collective(run, process, record->collectives[i]);
     if (record->window && window_is_whole(record->window))

@@ -10,6 +10,7 @@
 
 #include "collector/store/layout.h"
 #include "collector/store/machine.h"
+#include "collector/store/split.h"
 #include "collector/timeline/text.h"
 #include "proto/clock.h"
 #include "proto/fields.h"
@@ -43,21 +44,45 @@ void store_keep_present(struct store *store)
     log_keep_present(&store->detail);
 }
 
+/* On a full disk the detail gives way, so that the summaries go on and can say so. Returns whether to try again. */
+static bool make_room_after(struct store *store, int error)
+{
+    note_error(store, error);
+    return (error == -ENOSPC || error == -EDQUOT) && log_shrink(&store->detail);
+}
+
 static void flush_detail(struct store *store)
 {
     int error = log_flush(&store->detail);
-    if (error)
+    if (error) {
         PB_SET(&store->part, unstored_events, store->part.unstored_events + store->events_in_frame);
+        log_drop_frame(&store->detail);
+        make_room_after(store, error);
+    }
     store->events_in_frame = 0;
-    note_error(store, error);
+}
+
+/* A frame that cannot be written waits for the next flush, until it is full. */
+static void flush_summaries(struct store *store)
+{
+    while (make_room_after(store, log_flush(&store->summaries)))
+        continue;
+    if (store->summaries.frame.records.count >= log_frame_target(&store->summaries))
+        log_drop_frame(&store->summaries);
+}
+
+static void add_whole_summary(void *context, const Pb__Record *record)
+{
+    struct store *store = context;
+    if (store->summaries.frame.records.count >= log_frame_target(&store->summaries))
+        flush_summaries(store);
+    if (!frame_add(&store->summaries.frame, record))
+        note_error(store, -EMSGSIZE);
 }
 
 static void add_summary(struct store *store, const Pb__Record *record)
 {
-    if (store->summaries.frame.records.count >= log_frame_target(&store->summaries))
-        note_error(store, log_flush(&store->summaries));
-    if (!frame_add(&store->summaries.frame, record))
-        note_error(store, -EMSGSIZE);
+    record_split(record, add_whole_summary, store);
 }
 
 static void on_summary(void *context, Pb__Record *record)
@@ -98,16 +123,29 @@ static Pb__Process *describe_process(const struct recording *recording, Pb__Posi
     return process;
 }
 
+struct live_file {
+    int fd, error;
+    uint32_t frame_count;
+    struct frame_builder frame;
+};
+
+static void add_live_frame(void *context, const Pb__Record *record)
+{
+    struct live_file *live = context;
+    long written =
+        !live->error && frame_add(&live->frame, record) ? frame_write(&live->frame, ++live->frame_count, live->fd) : 0;
+    if (written < 0)
+        live->error = (int)written;
+}
+
 static int write_live_frames(struct store *store, int fd, uint64_t now_ns)
 {
-    struct frame_builder frame = {0};
+    struct live_file live = {.fd = fd};
     struct pool pool = {0};
     Pb__Record record = PB__RECORD__INIT;
     describe_part(store, now_ns, &pool);
     record.part = &store->part;
-    frame_add(&frame, &record);
-    uint32_t number = 0;
-    long written = frame_write(&frame, ++number, fd);
+    add_live_frame(&live, &record);
 
     struct recording *recording;
     DL_FOREACH (store->recordings, recording) {
@@ -116,16 +154,11 @@ static int write_live_frames(struct store *store, int fd, uint64_t now_ns)
         PB_SET(&record, process_id, recording->id);
         record.process = describe_process(recording, timeline_position(recording->timeline, &pool), &pool);
         timeline_preview(recording->timeline, &record, &pool);
-        if (!frame_add(&frame, &record)) {
-            record.window = NULL;
-            frame_add(&frame, &record);
-        }
-        if (written >= 0)
-            written = frame_write(&frame, ++number, fd);
+        record_split(&record, add_live_frame, &live);
     }
     pool_free(&pool);
-    ARRAY_FREE(&frame.records);
-    return written < 0 ? (int)written : 0;
+    ARRAY_FREE(&live.frame.records);
+    return live.error;
 }
 
 static int write_live_file(struct store *store, uint64_t now_ns)
@@ -170,8 +203,9 @@ void store_flush(struct store *store, uint64_t now_ns)
         recording->has_changed = false;
     }
     flush_detail(store);
-    note_error(store, log_flush(&store->summaries));
-    note_error(store, write_live_file(store, now_ns));
+    flush_summaries(store);
+    while (make_room_after(store, write_live_file(store, now_ns)))
+        continue;
 }
 
 static char *make_part_folder(const char *run, const char *host)
@@ -254,30 +288,44 @@ struct recording *recording_begin(struct store *store, uint64_t id, uint32_t pid
     return recording;
 }
 
+struct detail_piece {
+    struct store *store;
+    struct time_span span;
+};
+
+static void add_detail(void *context, const Pb__Record *record)
+{
+    const struct detail_piece *piece = context;
+    struct store *store = piece->store;
+    struct frame_builder *frame = &store->detail.frame;
+    if (!frame->first_ns || piece->span.first_ns < frame->first_ns)
+        frame->first_ns = piece->span.first_ns;
+    if (piece->span.last_ns > frame->last_ns)
+        frame->last_ns = piece->span.last_ns;
+    uint32_t events = record->batch ? record->batch->count : 0;
+    if (frame_add(frame, record))
+        store->events_in_frame += events;
+    else
+        PB_SET(&store->part, unstored_events, store->part.unstored_events + events);
+    if (frame->records.count >= log_frame_target(&store->detail))
+        flush_detail(store);
+}
+
 int recording_add_batch(struct recording *recording, Pb__Batch *batch)
 {
     struct store *store = recording->store;
-    struct frame_builder *frame = &store->detail.frame;
     struct pool pool = {0};
     Pb__Record record = PB__RECORD__INIT;
     PB_SET(&record, process_id, recording->id);
     if (timeline_restate(recording->timeline, store->detail.frame_count + 1, batch->ring, &store->restated))
         record.restated = &store->restated.batch;
-    struct time_span span;
-    int error = timeline_apply(recording->timeline, batch, &span);
+    struct detail_piece piece = {.store = store};
+    int error = timeline_apply(recording->timeline, batch, &piece.span);
     timeline_take_new_names(recording->timeline, &record, &pool);
     record.batch = batch;
-
-    if (!frame->first_ns || span.first_ns < frame->first_ns)
-        frame->first_ns = span.first_ns;
-    if (span.last_ns > frame->last_ns)
-        frame->last_ns = span.last_ns;
-    store->events_in_frame += batch->count;
-    bool fits = frame_add(frame, &record);
-    if (!fits || frame->records.count >= log_frame_target(&store->detail))
-        flush_detail(store);
+    record_split(&record, add_detail, &piece);
     pool_free(&pool);
-    return fits ? error : -E2BIG;
+    return error;
 }
 
 void recording_end(struct recording *recording)
