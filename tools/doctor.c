@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "proto/clock.h"
+#include "tools/commands.h"
 
 enum {
     PROBE_SECONDS = 30,
@@ -33,7 +34,7 @@ enum {
 
 #define CUPTI_FIX "install a CUDA build of torch, which brings CUPTI, or set LIBPROF_CUPTI to a libcupti.so"
 
-static const char usage[] = "usage: prof doctor\n"
+static const char usage[] = "usage: prof doctor\n\n"
                             "Says what can and cannot be recorded on this machine, and how to fix it.\n"
                             "Run it in the job's environment: it looks at the python3 on PATH.\n";
 
@@ -370,11 +371,11 @@ static void check_clock(void)
 
 int doctor_main(int argc, char **argv)
 {
-    if (argc > 1) {
-        bool wants_help = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
-        fputs(usage, wants_help ? stdout : stderr);
-        return wants_help ? 0 : 2;
-    }
+    if (argc > 1 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0))
+        usage_help(usage);
+    if (argc > 1)
+        usage_error(usage, "doctor takes no arguments");
+
     char python_folders[ANSWER_BYTES];
     check_installation();
     check_run_folder();

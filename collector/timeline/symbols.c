@@ -191,6 +191,9 @@ static char *name_at(int descriptor, const struct stat *file, uint64_t address)
     if (length <= 0 || !name[0])
         return NULL;
     name[length] = '\0';
+    if (strncmp(name, "_Z", 2) ==
+        0) /* the compiler's pieces and copies of a function, like NAME.cold, are that function */
+        name[strcspn(name, ".")] = '\0';
     return symbols_demangle(name);
 }
 

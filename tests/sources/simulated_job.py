@@ -1,0 +1,41 @@
+"""What the tests' simulated jobs start with, besides the simulator itself."""
+
+import contextlib
+import ctypes
+import os
+import time
+from pathlib import Path
+
+from cudasim import Cuda
+
+cuda = Cuda(os.environ["SIMULATED_VERSION"], cupti=os.environ["SIMULATED_CUPTI"] == "mapped")
+nvtx = ctypes.CDLL(os.environ["SIMULATED_NVTX"])
+
+
+@contextlib.contextmanager
+def nvtx_range(name):
+    nvtx.nvtxRangePushA(name.encode())
+    yield
+    nvtx.nvtxRangePop()
+
+
+def tracing_thread_state():
+    """The letter that the kernel shows for libprof's CUPTI thread, or None if there is no such thread."""
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            _, found, rest = (task / "stat").read_text().partition("(libprof-cuda) ")
+            if found:
+                return rest[0]
+    return None
+
+
+def wait_until_traced(period):
+    """Waits until libprof has begun that period of tracing, counting those of every tool from 1."""
+    begun = ctypes.c_uint.in_dll(cuda.driver, "sim_tracing_period")
+    while begun.value < period or tracing_thread_state() != "S":
+        time.sleep(0.02)
+
+
+def wait_until_tracing_ends():
+    while tracing_thread_state():
+        time.sleep(0.02)

@@ -1,0 +1,18 @@
+/* usage: symbolise [FILE ADDRESS | - NAME]...
+ * Prints what the collector makes of each address or mangled name. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "collector/timeline/symbols.h"
+
+int main(int argc, char **argv)
+{
+    for (int i = 1; i + 1 < argc; i += 2) {
+        char *name = strcmp(argv[i], "-") == 0 ? symbols_demangle(argv[i + 1])
+                                               : symbols_describe(argv[i], strtoull(argv[i + 1], NULL, 0));
+        puts(name ? name : "?");
+        free(name);
+    }
+    return 0;
+}
