@@ -180,6 +180,11 @@ static void leave_cupti(void)
 
 static void flush(void)
 {
+    /* The driver goes on starting after its injection call. The last flush has to precede its exit handlers too. */
+    static bool follows_driver;
+    if (!follows_driver && launch_last_queued)
+        follows_driver = atexit(finish_at_exit) == 0;
+
     begin_calls();
     bool goes_on = tracing_flush();
     if (!goes_on)

@@ -188,9 +188,8 @@ static void report_forced_gap(void)
         return;
     watch.unfinished_reported = unfinished;
     watch.doublings += watch.doublings < MAX_DOUBLINGS;
-    cuda_status_problem("%" PRIu64 " GPU operations have no times: they were still running when a stall of some "
-                        "seconds made libprof collect them",
-                        unfinished);
+    cuda_status_problem("operations that were still running after a stall of some seconds were collected without their "
+                        "times (%" PRIu64 " so far)", unfinished);
 }
 
 bool tracing_flush(void)

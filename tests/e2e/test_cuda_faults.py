@@ -2,11 +2,12 @@
 
 import glob
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
-from gpu_jobs import EVERY_BUILD, Run, cached, simulate, start_simulation
+from gpu_jobs import EVERY_BUILD, Run, cached, simulate, simulator_folder, start_simulation
 from pytest import approx
 
 every_build = pytest.mark.parametrize("version", EVERY_BUILD)
@@ -170,7 +171,7 @@ def test_a_stall_that_ends_says_what_it_cost(session, forced_flush, long_kernels
     script = "cuda.launch('long', us=6e6); cuda.synchronize(); cuda.launch('next'); time.sleep(0.6)"
     run = simulate(session, script, FORCED_FLUSH=forced_flush)
     assert (run.kernel_counts.get("long", 0), run.kernel_counts["next"]) == (long_kernels, 1)
-    assert "1 GPU operations" in run.not_seen
+    assert "without their times (1 so far)" in run.not_seen
 
 
 @pytest.mark.parametrize("version", [pytest.param("12.1", marks=pytest.mark.long), "12.8"])
@@ -213,6 +214,49 @@ def test_open_device_files_alone_do_not_start_cupti(session):
 def test_cupti_is_found_when_the_job_has_not_loaded_it(session):
     run = simulate(session, "cuda.launch('kernel')", cupti="beside")
     assert (run.gpu["status"], run.kernel_counts) == ("traced", {"kernel": 1})
+
+
+def test_cupti_is_found_at_a_given_path(session):
+    path = simulator_folder("12.8") / "libcupti.so.12"
+    run = simulate(session, "cuda.launch('kernel')", "12.8", cupti="absent", env={"LIBPROF_CUPTI": path})
+    assert run.kernel_counts == {"kernel": 1}
+
+
+def test_cupti_is_found_in_the_wheel_that_torch_would_load_later(session):
+    wheel = session.folder / "site-packages" / "nvidia" / "cuda_cupti" / "lib"
+    shutil.copytree(simulator_folder("12.8"), wheel)
+    script = f"ctypes.CDLL({str(wheel / 'libapplication.so')!r}); cuda.launch('kernel')"
+    assert simulate(session, script, "12.8", cupti="absent").kernel_counts == {"kernel": 1}
+
+
+@pytest.mark.parametrize("release, status", [(550, "NVIDIA driver 550 is older"), (580, "traced")])
+def test_the_driver_release_is_checked_for_cuda_13(session, release, status):
+    folder = shutil.copytree(simulator_folder("13"), session.folder / "driver")
+    (folder / "libcuda.so.1").rename(folder / f"libcuda.so.{release}.54.15")
+    (folder / "libcuda.so.1").symlink_to(f"libcuda.so.{release}.54.15")
+    run = simulate(session, "cuda.launch('kernel')", env={"CUDASIM_DIR": folder, "LD_LIBRARY_PATH": folder})
+    assert run.gpu["status"].startswith(status)
+
+
+def test_a_driver_that_sees_no_gpu(session):
+    run = simulate(session, "with contextlib.suppress(CudaError): cuda.launch('kernel')", DEVICES=0)
+    assert "never used CUDA" in run.gpu["status"] or "has run nothing" in run.gpu["status"]
+
+
+@pytest.mark.long
+def test_buffers_that_pile_up_behind_a_stuck_stream_are_forced_out(session):
+    run = simulate(
+        session,
+        """
+        stuck, free = cuda.stream(), cuda.stream()
+        for _ in range(600):
+            cuda.launch("stuck", us=FOREVER, stream=stuck)
+            cuda.launch("free", us=0.1, stream=free, count=600)
+        cuda.stream_synchronize(free)
+        """,
+        env={"LIBPROF_OVERFLOW": "wait"},
+    )
+    assert run.kernel_counts == {"free": approx(360_000, abs=10)} and run.gpu["unfinished"][0]["kernel"] == "stuck"
 
 
 def version_without_a_system_cupti():

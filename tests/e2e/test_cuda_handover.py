@@ -106,3 +106,8 @@ def test_buffers_taken_unseen_are_lost_data_and_not_an_idle_gpu(session, version
     assert run.stdout == "7\n"
     assert run.kernel_counts == {"before": 1} and run.losses == {"gpu_undelivered": 7}
     assert "CUPTI gave no records" in run.not_seen
+
+
+def test_the_wrappers_fail_cleanly_in_a_process_without_cupti(session):
+    script = "import ctypes; own = ctypes.CDLL(None); print(own.cuptiSubscribe(None, None, None), own.cuptiFinalize())"
+    assert session.python(script).stdout == "15 15\n"

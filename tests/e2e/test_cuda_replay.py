@@ -57,30 +57,32 @@ class Trace:
         self.computing_kernels = [event for event in self.kernels if "nccl" not in event["name"].lower()]
         self.compute = self.computing_kernels + [event for event in self.work if "memset" in event["cat"]]
         calls = [event for event in events if event["cat"] in ("cuda_runtime", "cuda_driver", "runtime")]
-        launches = {event["args"].get("correlation") for event in calls}
-        self.launched = [event for event in self.work if event["args"].get("correlation") in launches]
+        self.launches = {event["args"].get("correlation") for event in calls}
+
+    def launched(self, events):
+        return [event for event in events if event["args"].get("correlation") in self.launches]
 
 
 def check_against_tracelens(gpu, trace, path):
     """TraceLens leaves out work that has no launch, so the share of that work is taken off first."""
     with open(path) as file:
         reference = {row["type"]: float(row["time ms"]) for row in csv.DictReader(file)}
-    launched = {id(event) for event in trace.launched}
-    launched_compute = [event for event in trace.compute if id(event) in launched]
-    unlaunched_compute_ms = covered_ms(trace.compute) - covered_ms(launched_compute)
+    unlaunched_compute_ms = covered_ms(trace.compute) - covered_ms(trace.launched(trace.compute))
     assert gpu["compute_ms"] - unlaunched_compute_ms == close_to(reference["computation_time"])
-    assert gpu["span_ms"] - (span_ms(trace.work) - span_ms(trace.launched)) == close_to(reference["total_time"])
+    assert gpu["span_ms"] - (span_ms(trace.work) - span_ms(trace.launched(trace.work))) == close_to(reference["total_time"])
 
 
 def check_against_hta(gpu, trace, path):
-    """HTA rounds each event inward to whole microseconds, and does not count memsets as compute."""
+    """HTA leaves out work with no launch, rounds inward to microseconds, and does not count memsets as compute."""
     figures = json.loads(path.read_text())["include_last_profiler_step=True"]["temporal"]
     reference = next(row for row in figures if row["rank"] == trace.rank)
-    not_compute_ms = covered_ms(trace.compute) - covered_ms(rounded_inward(trace.computing_kernels))
-    not_busy_ms = covered_ms(trace.work) - covered_ms(rounded_inward(trace.work))
+    work, compute = (rounded_inward(trace.launched(events)) for events in [trace.work, trace.computing_kernels])
+    span = gpu["span_ms"] - (span_ms(trace.work) - span_ms(work))
+    busy = gpu["span_ms"] - gpu["idle_ms"] - (covered_ms(trace.work) - covered_ms(work))
+    not_compute_ms = covered_ms(trace.compute) - covered_ms(compute)
     assert gpu["compute_ms"] - not_compute_ms == close_to(reference["compute_time(us)"] / 1000)
-    assert gpu["span_ms"] == close_to(reference["kernel_time(us)"] / 1000)
-    assert gpu["idle_ms"] + not_busy_ms == close_to(reference["idle_time(us)"] / 1000)
+    assert span == close_to(reference["kernel_time(us)"] / 1000)
+    assert span - busy == close_to(reference["idle_time(us)"] / 1000)
 
 
 @pytest.mark.parametrize("path", traces())
