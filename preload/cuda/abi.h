@@ -12,6 +12,7 @@ enum {
 
 enum cupti_result {
     RESULT_OK = 0,
+    RESULT_INVALID_OPERATION = 7,
     RESULT_END_OF_BUFFER = 12,
     RESULT_NOT_INITIALIZED = 15,
     RESULT_NO_PRIVILEGE = 35,

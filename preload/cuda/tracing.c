@@ -106,8 +106,15 @@ static void flush(uint32_t flag)
         return;
     activity_follow_clock();
     activity_is_forced = flag == FLUSH_FORCED;
-    cupti.flush(flag);
+    int result = cupti.flush(flag);
     activity_is_forced = false;
+
+    /* CUPTI 12.1 has no callback with which to announce its end, and another tool may finalise it unseen. */
+    if ((result == RESULT_NOT_INITIALIZED || result == RESULT_INVALID_OPERATION) &&
+        !atomic_exchange(&cupti_has_failed, true)) {
+        callbacks_ignore();
+        cuda_status_alarm("CUPTI shut itself down, or another tool ended it (error %d from a flush)", result);
+    }
 
     size_t dropped = 0;
     if (!cupti_has_failed && cupti.dropped_records && cupti.dropped_records(NULL, 0, &dropped) == RESULT_OK && dropped)
@@ -189,7 +196,8 @@ static void report_forced_gap(void)
     watch.unfinished_reported = unfinished;
     watch.doublings += watch.doublings < MAX_DOUBLINGS;
     cuda_status_problem("operations that were still running after a stall of some seconds were collected without their "
-                        "times (%" PRIu64 " so far)", unfinished);
+                        "times (%" PRIu64 " so far)",
+                        unfinished);
 }
 
 bool tracing_flush(void)

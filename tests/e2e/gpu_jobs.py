@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 import pytest
-from harness import BUILD, CACHE, LIBRARY, ROOT, environment, need_root
+from harness import BUILD, CACHE, LIBRARY, PROF, ROOT, environment, need_root
 
 SOURCE_TESTS = BUILD / "tests" / "sources"
 SIMULATOR = ROOT / "tests" / "cudasim"
@@ -109,6 +109,7 @@ def start_simulation(
         "LD_LIBRARY_PATH": libraries if driver else "",
         "CUDASIM_DIR": libraries,
         "SIMULATED_VERSION": version,
+        "SIMULATED_PROF": PROF,
         "SIMULATED_CUPTI": cupti,
         "SIMULATED_NVTX": cached("nvtx-12.1/nvidia/nvtx/lib/libnvToolsExt.so.1"),
         **({} if preload else {"CUDA_INJECTION64_PATH": LIBRARY}),

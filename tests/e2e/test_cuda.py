@@ -105,7 +105,7 @@ def test_graphs_fan_out_and_captured_launches_are_not_missed_work(session, versi
             for api in ["cudaGraphLaunch", "cuGraphLaunch", "cudaGraphLaunch"]:
                 cuda.launch_graph(graph, main, api=api)
         cuda.stream_synchronize(main)
-        time.sleep(0.5)
+        wait_until_reported('"joined"')
         with cuda.capture(main):
             cuda.launch("never_replayed", stream=main)
             cuda.wait_stream(side, main)
@@ -125,7 +125,7 @@ def test_a_failed_launch_is_not_a_missing_kernel(session):
         session,
         """
         cuda.launch("works")
-        time.sleep(0.5)
+        wait_until_reported('"works"')
         with contextlib.suppress(CudaError):
             cuda.launch("fails", grid=0)
         """,

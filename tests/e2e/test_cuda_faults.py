@@ -123,7 +123,7 @@ def test_a_fatal_error_in_cupti_is_reported(session, version):
         def afterwards():
             cuda.launch("untraced")
         cuda.launch("before")
-        time.sleep(0.6)
+        wait_until_reported('"before"')
         cuda.launch("fatal")
         afterwards()
         """,
@@ -168,7 +168,7 @@ def test_a_kernel_that_never_ends_is_named_and_hides_nothing(session, version, s
 @pytest.mark.long
 @pytest.mark.parametrize("forced_flush, long_kernels", [(0, 0), (2, 1)])
 def test_a_stall_that_ends_says_what_it_cost(session, forced_flush, long_kernels):
-    script = "cuda.launch('long', us=6e6); cuda.synchronize(); cuda.launch('next'); time.sleep(0.6)"
+    script = "cuda.launch('long', us=6e6); cuda.synchronize(); cuda.launch('next'); wait_until_reported('so far')"
     run = simulate(session, script, FORCED_FLUSH=forced_flush)
     assert (run.kernel_counts.get("long", 0), run.kernel_counts["next"]) == (long_kernels, 1)
     assert "without their times (1 so far)" in run.not_seen

@@ -97,7 +97,7 @@ def test_buffers_taken_unseen_are_lost_data_and_not_an_idle_gpu(session, version
     """Loaded by the driver alone, libprof comes before nobody's symbols."""
     script = """
         cuda.launch("before")
-        time.sleep(0.6)
+        wait_until_reported('"before"')
         cuda.kineto_start(subscribe=False)
         cuda.launch("during", count=7)
         print(cuda.kineto_stop())

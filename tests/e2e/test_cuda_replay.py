@@ -51,6 +51,7 @@ class Trace:
         document = json.loads(gzip.decompress(path.read_bytes()).decode(errors="replace"), parse_float=decimal.Decimal)
         events = [{**e, "cat": e.get("cat", "").lower()} for e in document["traceEvents"] if e.get("ph") == "X"]
         self.rank = document.get("distributedInfo", {}).get("rank", 0)
+        self.steps = {event["name"] for event in events if event["name"].startswith("ProfilerStep#")}
         self.work = [event for event in events if event["cat"] in GPU_CATEGORIES]
         self.kernels = [event for event in self.work if event["cat"] == "kernel"]
         self.communication = [event for event in self.kernels if "nccl" in event["name"].lower()]
@@ -69,14 +70,17 @@ def check_against_tracelens(gpu, trace, path):
         reference = {row["type"]: float(row["time ms"]) for row in csv.DictReader(file)}
     unlaunched_compute_ms = covered_ms(trace.compute) - covered_ms(trace.launched(trace.compute))
     assert gpu["compute_ms"] - unlaunched_compute_ms == close_to(reference["computation_time"])
-    assert gpu["span_ms"] - (span_ms(trace.work) - span_ms(trace.launched(trace.work))) == close_to(reference["total_time"])
+    assert gpu["span_ms"] - (span_ms(trace.work) - span_ms(trace.launched(trace.work))) == close_to(
+        reference["total_time"]
+    )
 
 
 def check_against_hta(gpu, trace, path):
-    """HTA leaves out work with no launch, rounds inward to microseconds, and does not count memsets as compute."""
+    """HTA rounds inward, counts no memset as compute, and in a trace of several steps drops work with no launch."""
     figures = json.loads(path.read_text())["include_last_profiler_step=True"]["temporal"]
     reference = next(row for row in figures if row["rank"] == trace.rank)
-    work, compute = (rounded_inward(trace.launched(events)) for events in [trace.work, trace.computing_kernels])
+    kept = trace.launched if len(trace.steps) > 1 else list
+    work, compute = (rounded_inward(kept(events)) for events in [trace.work, trace.computing_kernels])
     span = gpu["span_ms"] - (span_ms(trace.work) - span_ms(work))
     busy = gpu["span_ms"] - gpu["idle_ms"] - (covered_ms(trace.work) - covered_ms(work))
     not_compute_ms = covered_ms(trace.compute) - covered_ms(compute)

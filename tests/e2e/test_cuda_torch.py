@@ -104,6 +104,7 @@ def test_torch_profiler_finds_cupti_free_and_leaves_its_clock_behind(session, py
     assert "stepped aside while torch.profiler ran" in run.not_seen
 
 
+@pytest.mark.long
 def test_a_torch_profiler_that_keeps_cupti_is_named_with_the_fix(session, python):
     run = simulate(
         session,
@@ -112,7 +113,7 @@ def test_a_torch_profiler_that_keeps_cupti_is_named_with_the_fix(session, python
         cuda.launch("before")
         with torch.profiler.profile():
             print(cuda.kineto_start(), cuda.kineto_stop())
-        time.sleep(1.5)
+        wait_until_reported("TEARDOWN_CUPTI")
         """,
         python=python,
     )

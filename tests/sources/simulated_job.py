@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -39,3 +40,10 @@ def wait_until_traced(period):
 def wait_until_tracing_ends():
     while tracing_thread_state():
         time.sleep(0.02)
+
+
+def wait_until_reported(text):
+    """Waits until the JSON report of this very job holds the text."""
+    command = [os.environ["SIMULATED_PROF"], "report", "--json"]
+    while text not in subprocess.run(command, env={}, capture_output=True, text=True).stdout:
+        time.sleep(0.1)
