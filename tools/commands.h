@@ -9,6 +9,7 @@ int run_main(int argc, char **argv);
 int report_main(int argc, char **argv);
 int stacks_main(int argc, char **argv);
 int export_main(int argc, char **argv);
+int import_main(int argc, char **argv);
 int ls_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 

@@ -19,6 +19,7 @@ static const struct {
     {"report", report_main, "say why a job is slow, hung or dead, and where its time goes"},
     {"stacks", stacks_main, "show where every rank is now, or was at its end"},
     {"export", export_main, "write a timeline for the Perfetto UI"},
+    {"import", import_main, "turn torch.profiler traces into a run"},
     {"ls", ls_main, "list the runs"},
     {"doctor", doctor_main, "say what can and cannot be recorded on this machine"},
 };

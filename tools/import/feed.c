@@ -1,0 +1,268 @@
+#include "tools/import/feed.h"
+
+#include "collector/timeline/text.h"
+#include "tools/import/nccl.h"
+#include "tools/import/nesting.h"
+
+enum {
+    LABELS_AROUND_NCCL = 4,
+    FIRST_INVENTED_TID = 1 << 23, /* past Linux's own */
+};
+
+/* The timeline tells phases by frames. In a trace without any, labels and operators show when these functions ran. */
+static const char *const IMPLIED_FUNCTIONS[MEANING_COUNT] = {
+    [MEANS_FETCH] = "torch/utils/data/dataloader.py(0): __next__",
+    [MEANS_FORWARD] = "torch/nn/modules/module.py(0): _call_impl",
+    [MEANS_BACKWARD] = "torch/autograd/__init__.py(0): backward",
+    [MEANS_OPTIMIZER_STEP] = "torch/optim/optimizer.py(0): wrapper",
+    [MEANS_ZERO_GRAD] = "torch/optim/optimizer.py(0): zero_grad",
+};
+
+struct feed {
+    struct trace *trace;
+    struct recording *recording;
+    struct rounds *rounds;
+    struct nesting *threads, *lead; /* by number; `lead` is one of them, or NULL */
+    bool has_main_thread;
+    struct trace_name *implied[MEANING_COUNT];
+};
+
+static const struct trace_name *defined(struct feed *feed, struct trace_name *name)
+{
+    if (!name->is_defined) {
+        Pb__Name message;
+        trace_name_describe(name, &message);
+        timeline_define(feed->recording->timeline, &message);
+        name->is_defined = true;
+    }
+    return name;
+}
+
+/* The timeline takes a thread with no name for one of autograd's, whose launches belong to the backward pass. */
+static void introduce(struct feed *feed, struct nesting *nesting, uint64_t time_ns)
+{
+    const struct trace_thread *thread = feed->trace->threads.items[nesting->ring];
+    uint32_t tid = thread->tid ? thread->tid : FIRST_INVENTED_TID + thread->number;
+    const char *name = thread->name && thread->name[0] ? thread->name : "thread";
+    bool is_named = thread->runs_python && !thread->runs_backward && nesting != feed->lead;
+    nesting->now_ns = time_ns;
+    nesting_write(nesting, (struct round_record){
+                               .kind = EVENT_NOTE,
+                               .note = NOTE_THREAD,
+                               .args = {nesting == feed->lead && !feed->has_main_thread ? feed->trace->pid : tid},
+                               .arg_count = 1,
+                               .text = is_named ? name : NULL,
+                               .text_length = is_named ? strlen(name) : 0});
+}
+
+/* MEANS_FORWARD, MEANS_BACKWARD or MEANS_NOTHING. On a GPU the backward pass runs on threads of its own, while the lead
+ * thread waits in it. */
+static enum meaning pass_shown_by(const struct feed *feed, const struct trace_event *event)
+{
+    const struct trace_thread *thread = feed->trace->threads.items[event->track];
+    enum meaning meaning = trace_name_of(feed->trace, event)->meaning;
+    if (thread != feed->trace->lead)
+        return thread->runs_backward && event->kind == TRACE_OPERATOR ? MEANS_BACKWARD : MEANS_NOTHING;
+    if (meaning == MEANS_BACKWARD || meaning == MEANS_FORWARD)
+        return meaning;
+    return event->flags & TRACE_RECORDS_GRADIENT ? MEANS_FORWARD : MEANS_NOTHING;
+}
+
+static void infer_pass(struct feed *feed, const struct trace_event *event)
+{
+    enum meaning pass = pass_shown_by(feed, event);
+    if (!pass || !feed->lead->now_ns)
+        return;
+    struct nesting *lead = feed->lead;
+    nesting_catch_up(lead, event->start_ns);
+    const struct span *top = nesting_top(lead, STACK_FRAMES);
+    if (top && top->name == feed->implied[pass]) {
+        nesting_extend(lead, event->end_ns);
+        return;
+    }
+    nesting_advance(lead, event->start_ns);
+    top = nesting_top(lead, STACK_FRAMES);
+    /* Only an optimizer's step, with a closure, has passes inside it. */
+    if (!top || top->name == feed->implied[MEANS_OPTIMIZER_STEP])
+        nesting_begin(
+            lead, STACK_FRAMES, event->start_ns,
+            (struct span){.name = defined(feed, feed->implied[pass]), .end_ns = event->end_ns, .is_inferred = true});
+}
+
+static void infer_frames(struct feed *feed, struct nesting *nesting, const struct trace_event *event)
+{
+    enum meaning meaning = trace_name_of(feed->trace, event)->meaning;
+    if (meaning == MEANS_FETCH || meaning == MEANS_OPTIMIZER_STEP || meaning == MEANS_ZERO_GRAD)
+        nesting_begin(nesting, STACK_FRAMES, event->start_ns,
+                      (struct span){.name = defined(feed, feed->implied[meaning]), .end_ns = event->end_ns});
+    else
+        infer_pass(feed, event);
+}
+
+static void feed_label(struct feed *feed, struct nesting *nesting, const struct trace_event *event)
+{
+    const struct trace *trace = feed->trace;
+    const struct trace_name *name = trace_name_of(trace, event);
+    /* profiler.step() opens a step at once, so a loop that ends while it records leaves one with nothing in it. */
+    if (name->meaning == MEANS_PROFILER_STEP && event->start_ns == trace->base_ns + trace->last_step_ns &&
+        trace->last_work_ns && trace->last_work_ns < trace->last_step_ns && trace->lead->profiler_steps > 1)
+        return;
+    nesting_begin(nesting, STACK_LABELS, event->start_ns,
+                  (struct span){.name = name,
+                                .end_ns = event->end_ns,
+                                .is_step = is_step_marker(trace->step_marker, name->text)});
+}
+
+/* Frames that a live recording lacks, and that would be miscounted: a module's call twice, the engine as a hook. */
+static bool is_redundant(const struct trace *trace, const struct trace_name *name)
+{
+    return name->meaning == MEANS_ENGINE_BUILTIN || (name->meaning == MEANS_MODULE_DETAIL && trace->has_module_calls);
+}
+
+static uint8_t collective_of_labels(const struct nesting *nesting)
+{
+    size_t depth = nesting->stacks[STACK_LABELS].count;
+    for (size_t i = depth; i-- > minus_or_zero(depth, LABELS_AROUND_NCCL);) {
+        const struct trace_name *label = nesting->stacks[STACK_LABELS].items[i].name;
+        if (label->meaning == MEANS_COLLECTIVE)
+            return nccl_collective_of(label->text);
+    }
+    return 0;
+}
+
+static void announce_collective(struct nesting *nesting, const struct trace_event *call)
+{
+    uint8_t collective = call->collective ? call->collective : collective_of_labels(nesting);
+    if (collective)
+        nesting_write(nesting, (struct round_record){.kind = EVENT_NOTE,
+                                                     .note = NOTE_NCCL,
+                                                     .args = {call->group, call->bytes},
+                                                     .arg_count = 2,
+                                                     .text = nccl_collective_name(collective),
+                                                     .text_length = strlen(nccl_collective_name(collective))});
+}
+
+static void feed_cuda_call(struct feed *feed, struct nesting *nesting, const struct trace_event *event)
+{
+    struct trace_name *name = trace_name_of(feed->trace, event);
+    /* As in a live recording, a copy to the host is a wait: that is where loss.item() spends its time. */
+    if (event->flags & TRACE_COPIES_TO_HOST) {
+        if (!name->as_sync) {
+            name->as_sync = trace_names_add(&feed->trace->names, TRACE_CUDA_CALL, name->text, name->length);
+            name->as_sync->meaning = MEANS_SYNC;
+        }
+        name = name->as_sync;
+    }
+    if (!nesting_begin(nesting, STACK_FRAMES, event->start_ns,
+                       (struct span){.name = defined(feed, name), .end_ns = event->end_ns}))
+        return;
+    if (event->flags & TRACE_LAUNCHES_NCCL)
+        announce_collective(nesting, event);
+    if (event->correlation && (event->flags & TRACE_HAS_GPU_WORK || name->meaning == MEANS_LAUNCH)) {
+        bool is_graph = strstr(name->text, "Graph");
+        nesting_write(nesting, (struct round_record){.kind = EVENT_NOTE,
+                                                     .note = NOTE_LAUNCH,
+                                                     .args = {event->correlation, LAUNCH_GRAPH},
+                                                     .arg_count = 1 + is_graph});
+    }
+}
+
+static void feed_host_event(struct feed *feed, const struct trace_event *event)
+{
+    struct nesting *nesting = &feed->threads[event->track];
+    struct trace_name *name = trace_name_of(feed->trace, event);
+    if (!nesting->now_ns)
+        introduce(feed, nesting, event->start_ns);
+    if (!feed->trace->counts[TRACE_PYTHON])
+        infer_frames(feed, nesting, event);
+
+    if (event->kind == TRACE_LABEL)
+        feed_label(feed, nesting, event);
+    else if (event->kind == TRACE_CUDA_CALL)
+        feed_cuda_call(feed, nesting, event);
+    else if (event->kind == TRACE_OPERATOR)
+        nesting_begin(nesting, STACK_OPERATORS, event->start_ns, (struct span){.name = name, .end_ns = event->end_ns});
+    else if (!is_redundant(feed->trace, name))
+        nesting_begin(nesting, STACK_FRAMES, event->start_ns,
+                      (struct span){.name = defined(feed, name), .end_ns = event->end_ns});
+}
+
+static void feed_gpu_event(struct feed *feed, const struct trace_event *event)
+{
+    struct round_record record = {.time_ns = event->due_ns, .kind = EVENT_NOTE};
+    if (event->kind == TRACE_MEMORY) {
+        record.note = NOTE_GPU_MEMORY;
+        record.args[record.arg_count++] = event->device;
+        record.args[record.arg_count++] = event->bytes;
+    } else {
+        record.note = NOTE_GPU_OP;
+        record.arg_count = GPU_ARG_COUNT;
+        record.args[GPU_ARG_NAME] = defined(feed, trace_name_of(feed->trace, event))->id;
+        record.args[GPU_ARG_START] = event->start_ns;
+        record.args[GPU_ARG_DURATION] = event->end_ns - event->start_ns;
+        record.args[GPU_ARG_CORRELATION] = event->correlation;
+        record.args[GPU_ARG_DEVICE] = event->device;
+        record.args[GPU_ARG_STREAM] = event->track;
+        record.args[GPU_ARG_BYTES] = event->bytes;
+        record.args[GPU_ARG_GRAPH] = event->graph;
+    }
+    rounds_add(feed->rounds, GPU_RING, &record);
+}
+
+static void feed_events(struct feed *feed)
+{
+    struct trace *trace = feed->trace;
+    for (struct trace_event event; !*trace->stop && sorter_take(trace->events, &event);) {
+        event.due_ns += trace->base_ns;
+        event.start_ns += trace->base_ns;
+        event.end_ns += trace->base_ns;
+        /* Everything else is placed by the lead thread's steps and phases, so that thread may not fall behind. */
+        if (feed->lead)
+            nesting_catch_up(feed->lead, event.due_ns);
+        if (event.kind < TRACE_KERNEL)
+            feed_host_event(feed, &event);
+        else
+            feed_gpu_event(feed, &event);
+
+        if (rounds_is_full(feed->rounds)) {
+            for (size_t i = 0; i < trace->threads.count; i++)
+                nesting_catch_up(&feed->threads[i], event.due_ns);
+            rounds_end(feed->rounds);
+            if (store_error(feed->recording->store))
+                return;
+        }
+    }
+}
+
+uint64_t feed_trace(struct trace *trace, struct recording *recording)
+{
+    struct feed feed = {.trace = trace,
+                        .recording = recording,
+                        .rounds = rounds_new(recording),
+                        .threads = allocate(trace->threads.count, sizeof *feed.threads)};
+    feed.lead = trace->lead ? &feed.threads[trace->lead->number] : NULL;
+    ARRAY_EACH (thread, &trace->threads) {
+        feed.threads[(*thread)->number] = (struct nesting){.rounds = feed.rounds, .ring = (*thread)->number};
+        feed.has_main_thread |= (*thread)->events && (*thread)->tid == trace->pid;
+    }
+    for (int meaning = 0; meaning < MEANING_COUNT; meaning++) {
+        const char *function = IMPLIED_FUNCTIONS[meaning];
+        if (function)
+            feed.implied[meaning] = trace_names_add(&trace->names, TRACE_PYTHON, function, strlen(function));
+    }
+
+    feed_events(&feed);
+
+    uint64_t shortened = 0;
+    for (struct nesting *nesting = feed.threads; nesting < feed.threads + trace->threads.count; nesting++) {
+        nesting_advance(nesting, trace->base_ns + trace->last_ns);
+        rounds_end(feed.rounds);
+        shortened += nesting->shortened;
+        trace->losses[LOSS_TOO_DEEP] += nesting->too_deep;
+        nesting_free(nesting);
+    }
+    rounds_end(feed.rounds);
+    rounds_free(feed.rounds);
+    free(feed.threads);
+    return shortened;
+}

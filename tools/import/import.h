@@ -1,0 +1,21 @@
+/* Turning torch.profiler traces into a run. Nothing here prints, or exits for any input.
+ *
+ * A file goes through reader.c (JSON), trace.c (events, sorted by time), feed.c (records) and the timeline. */
+#pragma once
+
+#include <signal.h>
+
+#include "collector/store/layout.h"
+
+struct import_result {
+    char *problem;          /* why there is no run, or NULL */
+    ARRAY(char *) warnings; /* about single files */
+    uint64_t ranks, events, kernels;
+};
+
+/* Makes the run at `run`, where there may be nothing yet or an empty folder. Each path is a trace, a folder of traces,
+ * or "-" for standard input. After a problem nothing is left behind; setting `*stop` is one. `stop` may be NULL. */
+struct import_result import_traces(const char *const *paths, size_t count, const char *run,
+                                   const volatile sig_atomic_t *stop);
+
+void import_result_free(struct import_result *result);

@@ -1,0 +1,131 @@
+#include "tools/import/names.h"
+
+#include <fnmatch.h>
+
+#include "collector/timeline/text.h"
+#include "proto/fields.h"
+#include "proto/hash.h"
+#include "proto/record.h"
+#include "tools/import/python_names.h"
+
+/* What a name takes besides its text, here and in the timeline, which keeps a copy. */
+enum {
+    NAME_OVERHEAD_BYTES = 400
+};
+
+/* The first pattern that fits is taken. */
+static const struct {
+    enum trace_kind kind;
+    enum meaning meaning;
+    const char *pattern;
+} MEANINGS[] = {
+    {TRACE_LABEL, MEANS_PROFILER_STEP, PROFILER_STEP_PREFIX "*"},
+    {TRACE_LABEL, MEANS_OPTIMIZER_STEP, OPTIMIZER_STEP_PREFIX "*"},
+    {TRACE_LABEL, MEANS_ZERO_GRAD, "Optimizer.zero_grad#*"},
+    {TRACE_LABEL, MEANS_FETCH, "enumerate(DataLoader)#*"},
+    {TRACE_LABEL, MEANS_FORWARD, "DistributedDataParallel.forward"},
+    {TRACE_LABEL, MEANS_FORWARD, "FullyShardedDataParallel.forward"},
+    {TRACE_LABEL, MEANS_COLLECTIVE, "nccl:*"},
+    {TRACE_OPERATOR, MEANS_BACKWARD, "autograd::engine::evaluate_function*"},
+    {TRACE_OPERATOR, MEANS_BACKWARD, "torch::autograd::AccumulateGrad"},
+
+    {TRACE_PYTHON, MEANS_MODULE_CALL, MODULE_CALL_PREFIX "*"},
+    {TRACE_PYTHON, MEANS_MODULE_DETAIL, "*torch/nn/modules/module.py(*): _call_impl"},
+    {TRACE_PYTHON, MEANS_ENGINE_BUILTIN, "<built-in method run_backward of *"},
+
+    {TRACE_CUDA_CALL, MEANS_SYNC, "*Synchronize*"},
+    {TRACE_CUDA_CALL, MEANS_LAUNCH, "*Memcpy*Async*"},
+    {TRACE_CUDA_CALL, MEANS_SYNC, "*Memcpy*"},
+    {TRACE_CUDA_CALL, MEANS_LAUNCH, "*@(Launch*Kernel|GraphLaunch|Memset)*"},
+    {TRACE_CUDA_CALL, MEANS_ALLOCATION, "@(cuda|hip)@(Malloc|Free|Host@(Alloc|Register|Unregister))*"},
+    {TRACE_CUDA_CALL, MEANS_ALLOCATION, "cuMem@(Alloc|Free|Create|Release|Map|Unmap|SetAccess)*"},
+    {TRACE_CUDA_CALL, MEANS_ALLOCATION, "cuMemHost@(Alloc|Register|Unregister)*"},
+
+    {TRACE_KERNEL, MEANS_NCCL_KERNEL, "*nccl*"},
+    {TRACE_MEMCPY, MEANS_COPY_TO_HOST, "Memcpy DtoH*"},
+};
+
+static enum meaning meaning_of(enum trace_kind kind, const char *text)
+{
+    for (size_t i = 0; i < COUNT_OF(MEANINGS); i++)
+        if (MEANINGS[i].kind == kind && fnmatch(MEANINGS[i].pattern, text, FNM_EXTMATCH) == 0)
+            return MEANINGS[i].meaning;
+    return MEANS_NOTHING;
+}
+
+struct trace_name *trace_names_add(struct trace_names *names, enum trace_kind kind, const char *text, size_t length)
+{
+    struct trace_name *name = allocate(1, sizeof *name + length + 1);
+    memcpy(name->text, text, length);
+    name->length = length;
+    name->id = (uint32_t)names->by_id.count;
+    name->first_ns = UINT64_MAX;
+    /* Older versions of torch file labels under operators. */
+    name->kind = kind == TRACE_OPERATOR && meaning_of(TRACE_LABEL, name->text) ? TRACE_LABEL : kind;
+    name->meaning = meaning_of(name->kind, name->text);
+    names->bytes += NAME_OVERHEAD_BYTES + 2 * length;
+    return *ARRAY_PUSH(&names->by_id) = name;
+}
+
+void trace_names_init(struct trace_names *names)
+{
+    *names = (struct trace_names){0};
+    trace_names_add(names, TRACE_IGNORED, "(unknown)", strlen("(unknown)"))->is_defined = true;
+    names->unnumbered_step = trace_names_add(names, TRACE_LABEL, PROFILER_STEP_PREFIX, strlen(PROFILER_STEP_PREFIX));
+}
+
+void trace_names_free(struct trace_names *names)
+{
+    for (size_t kind = 0; kind < COUNT_OF(names->by_text); kind++)
+        HASH_CLEAR(hh, names->by_text[kind]);
+    ARRAY_EACH (name, &names->by_id)
+        free(*name);
+    ARRAY_FREE(&names->by_id);
+}
+
+struct trace_name *trace_names_get(struct trace_names *names, enum trace_kind kind, const char *text, size_t length)
+{
+    struct trace_name *name;
+    unsigned hash = (unsigned)hash_bytes(text, length, 0);
+    HASH_FIND_BYHASHVALUE(hh, names->by_text[kind], text, length, hash, name);
+    if (name)
+        return name;
+    /* Labels can be made up without end, and must not crowd out the names that the figures depend on. */
+    bool is_range = kind == TRACE_LABEL || kind == TRACE_OPERATOR;
+    if (names->bytes > (is_range ? LIMIT_NAME_TABLE_BYTES / 4 * 3 : LIMIT_NAME_TABLE_BYTES)) {
+        names->turned_away++;
+        return is_range && text_starts_with(text, PROFILER_STEP_PREFIX) ? names->unnumbered_step
+                                                                        : names->by_id.items[0];
+    }
+    name = trace_names_add(names, kind, text, length);
+    HASH_ADD_KEYPTR_BYHASHVALUE(hh, names->by_text[kind], name->text, length, hash, name);
+    return name;
+}
+
+static Pb__NameKind stored_kind(const struct trace_name *name)
+{
+    switch (name->kind) {
+    case TRACE_CUDA_CALL:
+        return name->meaning == MEANS_SYNC         ? PB__NAME_KIND__NAME_CUDA_SYNC
+               : name->meaning == MEANS_ALLOCATION ? PB__NAME_KIND__NAME_CUDA_ALLOC
+                                                   : PB__NAME_KIND__NAME_CUDA_CALL;
+    case TRACE_KERNEL:
+        return PB__NAME_KIND__NAME_KERNEL;
+    case TRACE_MEMCPY:
+        return PB__NAME_KIND__NAME_MEMCPY;
+    case TRACE_MEMSET:
+        return PB__NAME_KIND__NAME_MEMSET;
+    default:
+        return PB__NAME_KIND__NAME_PYTHON;
+    }
+}
+
+void trace_name_describe(const struct trace_name *name, Pb__Name *message)
+{
+    pb__name__init(message);
+    PB_SET(message, id, name->id);
+    PB_SET(message, kind, stored_kind(name));
+    PB_SET(message, text, pb_bytes(name->text, name->length));
+    if (name->kind == TRACE_PYTHON)
+        python_name_describe(name->text, name->length, message);
+}

@@ -1,0 +1,63 @@
+/* The names in one trace, each with what it means. */
+#pragma once
+
+#include <uthash.h>
+
+#include "collector/timeline/array.h"
+#include "proto/events.pb-c.h"
+#include "tools/import/event.h"
+
+#define PROFILER_STEP_PREFIX "ProfilerStep#"
+#define OPTIMIZER_STEP_PREFIX "Optimizer.step#"
+
+enum meaning {
+    MEANS_NOTHING,
+    MEANS_PROFILER_STEP,
+    MEANS_OPTIMIZER_STEP,
+    MEANS_ZERO_GRAD,
+    MEANS_FETCH,
+    MEANS_FORWARD,
+    MEANS_BACKWARD,
+    MEANS_COLLECTIVE,     /* the label around an NCCL call */
+    MEANS_MODULE_CALL,    /* the frame that gives a module's class */
+    MEANS_MODULE_DETAIL,  /* the same call again, without the class */
+    MEANS_ENGINE_BUILTIN, /* the call of autograd's C++ engine */
+    MEANS_LAUNCH,
+    MEANS_SYNC,
+    MEANS_ALLOCATION,
+    MEANS_NCCL_KERNEL,
+    MEANS_COPY_TO_HOST,
+    MEANING_COUNT,
+};
+
+struct trace_name {
+    uint32_t id; /* the same in the timeline */
+    enum trace_kind kind;
+    enum meaning meaning;
+    bool is_defined;            /* in the timeline */
+    uint64_t first_ns;          /* its earliest start */
+    struct trace_name *as_sync; /* for a CUDA call, its twin for the times that it waits; or NULL */
+    size_t length;
+    UT_hash_handle hh;
+    char text[]; /* terminated */
+};
+
+struct trace_names {
+    ARRAY(struct trace_name *) by_id; /* 0 stands for those that there was no room for */
+    struct trace_name *by_text[TRACE_IGNORED];
+    struct trace_name *unnumbered_step;
+    size_t bytes;
+    uint64_t turned_away;
+};
+
+void trace_names_init(struct trace_names *names);
+void trace_names_free(struct trace_names *names);
+
+/* Finds a name, or adds it. `text` is terminated. */
+struct trace_name *trace_names_get(struct trace_names *names, enum trace_kind kind, const char *text, size_t length);
+
+/* Adds a name that trace_names_get() will not find, whatever the limit. */
+struct trace_name *trace_names_add(struct trace_names *names, enum trace_kind kind, const char *text, size_t length);
+
+/* For a frame or for GPU work. The message borrows the name's text. */
+void trace_name_describe(const struct trace_name *name, Pb__Name *message);

@@ -1,0 +1,89 @@
+#include "tools/import/python_names.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "collector/timeline/text.h"
+#include "proto/fields.h"
+
+/* torch.profiler cuts the folders of sys.path off a file's name, so only its first component says whose it is. */
+static const char STANDARD_LIBRARY[] =
+    " _collections_abc _weakrefset abc argparse ast asyncio base64 bisect bz2 codecs collections concurrent contextlib"
+    " contextvars copy copyreg csv ctypes dataclasses datetime decimal dis email encodings enum fnmatch fractions"
+    " functools genericpath glob gzip hashlib heapq hmac http importlib inspect io json linecache locale logging lzma"
+    " multiprocessing numbers operator os pathlib pickle pkgutil platform posixpath pprint queue random re reprlib"
+    " runpy selectors shutil signal socket socketserver sre_compile sre_parse ssl statistics string subprocess"
+    " sysconfig tarfile tempfile textwrap threading timeit tokenize traceback types typing unittest urllib uuid"
+    " warnings weakref zipfile ";
+
+static const char PACKAGES[] =
+    " IPython PIL accelerate albumentations apex bitsandbytes boto3 botocore click cv2 datasets deepspeed diffusers"
+    " einops fairscale fbgemm_gpu filelock flash_attn flashinfer fsspec google h5py huggingface_hub hydra ipykernel"
+    " lightning lightning_fabric lightning_utilities mlflow numpy omegaconf packaging pandas peft psutil pyarrow"
+    " pydantic pytorch_lightning ray requests rich safetensors scipy sglang sklearn sympy tensorboard timm tokenizers"
+    " torchaudio torchdata torchmetrics torchrec torchvision tornado tqdm traitlets transformer_engine transformers"
+    " triton trl typing_extensions urllib3 vllm wandb webdataset xformers yaml zmq ";
+
+size_t python_name_generalize(char *text, size_t length)
+{
+    char *end = text + length, *cut = end;
+    if (text_starts_with(text, MODULE_CALL_PREFIX)) {
+        while (isdigit((unsigned char)cut[-1]))
+            cut--;
+        end = cut < end && cut[-1] == '_' ? cut - 1 : end;
+    } else if (text_starts_with(text, "<built-in ") && (cut = strstr(text, " object at 0x"))) {
+        *cut = '>';
+        end = cut + 1;
+    }
+    *end = '\0';
+    return (size_t)(end - text);
+}
+
+static bool lists_package_of(const char *list, const char *file)
+{
+    char word[64];
+    snprintf(word, sizeof word, " %.*s ", (int)strcspn(file, "/."), file);
+    return strstr(list, word);
+}
+
+static Pb__Origin origin_of(const char *file)
+{
+    const char *packages = strstr(file, "site-packages/");
+    packages = packages ? packages : strstr(file, "dist-packages/");
+    const char *relative = packages ? strchr(packages, '/') + 1 : file;
+    if (text_starts_with(relative, "torch/") || text_starts_with(file, "<eval_with_key") ||
+        strstr(file, "torchinductor_"))
+        return PB__ORIGIN__ORIGIN_TORCH;
+    if (packages || lists_package_of(PACKAGES, file))
+        return PB__ORIGIN__ORIGIN_PACKAGE;
+    bool is_runtime = text_starts_with(file, "<frozen ") || text_starts_with(file, "<string>") ||
+                      strstr(file, "/lib/python3.") || lists_package_of(STANDARD_LIBRARY, file);
+    return is_runtime ? PB__ORIGIN__ORIGIN_RUNTIME : PB__ORIGIN__ORIGIN_USER;
+}
+
+void python_name_describe(const char *text, size_t length, Pb__Name *name)
+{
+    PB_SET(name, text, pb_bytes(text, length));
+    if (text_starts_with(text, MODULE_CALL_PREFIX)) {
+        PB_SET_TEXT(name, text, "Module._call_impl");
+        PB_SET_TEXT(name, file, "torch/nn/modules/module.py");
+        PB_SET_TEXT(name, module, text + strlen(MODULE_CALL_PREFIX));
+        PB_SET(name, origin, PB__ORIGIN__ORIGIN_TORCH);
+        return;
+    }
+    for (const char *close = text; (close = strstr(close, "): ")); close++) {
+        const char *open = memrchr(text, '(', (size_t)(close - text));
+        char *digits_end = NULL;
+        long line = open ? strtol(open + 1, &digits_end, 10) : 0;
+        if (!open || digits_end != close)
+            continue;
+        char *file = text_format("%.*s", (int)(open - text), text);
+        PB_SET(name, origin, origin_of(file));
+        free(file);
+        PB_SET(name, file, pb_bytes(text, (size_t)(open - text)));
+        PB_SET(name, line, line > 0 ? (uint32_t)line : 0);
+        PB_SET_TEXT(name, text, close + strlen("): "));
+        return;
+    }
+}

@@ -1,0 +1,62 @@
+/* One trace file, read whole: what is known about its process, and its events in order of time. */
+#pragma once
+
+#include <signal.h>
+
+#include "tools/import/names.h"
+#include "tools/import/reader.h"
+#include "tools/import/sorter.h"
+
+/* One ring is the GPU's. */
+enum {
+    MAX_TRACE_THREADS = LIMIT_THREADS - 1
+};
+
+struct trace_thread {
+    uint32_t number;
+    uint32_t pid, tid; /* 0 where the file has no such number */
+    char *name;        /* or NULL */
+    uint64_t events, profiler_steps, optimizer_steps;
+    bool runs_python, runs_backward;
+    char key[64];
+    UT_hash_handle hh;
+};
+
+struct trace {
+    bool has_rank;
+    uint32_t rank, world_size, pid;
+    char *host;       /* or NULL */
+    uint64_t base_ns; /* added to an event's times, it gives the run's clock */
+    uint64_t first_ns, last_ns;
+
+    struct sorter *events;
+    struct trace_names names;
+    ARRAY(struct trace_thread *) threads;
+    struct trace_thread *lead; /* the thread that runs the steps; NULL if there are no threads */
+    char *step_marker;
+    uint64_t last_step_ns, last_work_ns; /* the latest starts of a ProfilerStep, and of an operator or a launch */
+
+    uint64_t counts[TRACE_IGNORED], losses[LOSS_KIND_COUNT];
+    uint64_t unreadable, foreign; /* events with no usable time; those of kinds that torch does not write */
+    bool has_module_calls;
+    char *shortfall; /* see struct reading */
+    bool is_no_trace;
+
+    struct trace_thread *threads_by_key;
+    struct sorter *by_correlation;
+    const volatile sig_atomic_t *stop;
+};
+
+/* Takes `fd` over. Returns NULL, or words to follow the file's name that say why it cannot be used. Either way, call
+ * trace_free(). The work ends early once `*stop` is set. */
+char *trace_read(struct trace *trace, int fd, const char *spill_folder, const volatile sig_atomic_t *stop);
+void trace_free(struct trace *trace);
+
+static inline struct trace_name *trace_name_of(const struct trace *trace, const struct trace_event *event)
+{
+    return trace->names.by_id.items[event->name];
+}
+
+/* launches.c: moves the events of `by_correlation` to `events`, each CUDA call with what its GPU work tells of it. */
+int compare_correlations(const void *first, const void *second);
+void trace_join_launches(struct trace *trace);
