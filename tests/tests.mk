@@ -4,10 +4,10 @@ VENV := $(CACHE)/venv/bin
 JOBS := $(shell nproc)
 
 DEMO_PACKAGES := $(BUILD_PACKAGES) python3 python3-venv python3-dev
-TEST_PACKAGES := $(DEMO_PACKAGES) check pkg-config g++ strace iproute2 $(if $(shell command -v node),,nodejs)
-LONG_TEST_PACKAGES := $(TEST_PACKAGES)
+TEST_PACKAGES := $(DEMO_PACKAGES) check pkg-config g++ strace iproute2 libfaketime $(if $(shell command -v node),,nodejs)
+LONG_TEST_PACKAGES := openmpi-bin
 TEST_ENVIRONMENTS := venv venv-3.12 perfetto $(addprefix python3.,9 10 11 12 13 14)
-LONG_TEST_ENVIRONMENTS :=
+LONG_TEST_ENVIRONMENTS := old-torch-3.10
 # What the tests need built, besides the product.
 TEST_PROGRAMS :=
 # What clang-tidy needs to find the headers of the tests.
