@@ -21,7 +21,7 @@ static const struct {
     {MARKER_DATA, "/torch/utils/data/dataloader.py", "__iter__ _shutdown_workers"},
 
     {MARKER_FORWARD, "/torch/nn/modules/module.py", "_call_impl"},
-    {MARKER_FORWARD, "/torch/_dynamo/eval_frame.py", "compile_wrapper"},
+    {MARKER_COMPILED_CALL, "/torch/_dynamo/eval_frame.py", "compile_wrapper"},
     {MARKER_FORWARD, "/strategies/strategy.py", "training_step"},
     {MARKER_FORWARD, "/transformers/trainer.py", "compute_loss"},
     {MARKER_DDP_FORWARD, "/torch/nn/parallel/distributed.py", "forward"},

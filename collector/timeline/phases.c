@@ -43,6 +43,7 @@ static unsigned contexts_that_mute(enum marker marker)
         [MARKER_FETCH] = IN_DATA,
         [MARKER_DATA] = IN_DATA,
         [MARKER_FORWARD] = IN_DATA | IN_FORWARD | IN_BACKWARD,
+        [MARKER_COMPILED_CALL] = IN_DATA | IN_FORWARD | IN_BACKWARD,
         [MARKER_BACKWARD] = IN_DATA | IN_BACKWARD,
         [MARKER_ENGINE] = IN_DATA,
         [MARKER_OPTIMIZER_STEP] = IN_DATA | IN_OPTIMIZER_STEP,
@@ -101,6 +102,10 @@ static void enter_marker(struct timeline *timeline, struct thread *thread, struc
         break;
     case MARKER_DATA:
         begin_phase(frame, PHASE_DATA, IN_DATA);
+        break;
+    case MARKER_COMPILED_CALL:
+        if (frame->phase != PHASE_OPTIMIZER)
+            enter_model(thread, frame, PHASE_FORWARD, IN_FORWARD);
         break;
     case MARKER_FORWARD:
         enter_model(thread, frame, PHASE_FORWARD, IN_FORWARD);

@@ -206,7 +206,8 @@ static void take_exception(struct timeline *timeline, struct thread *thread, con
     /* One that a launcher wraps and raises again says less than the first. */
     bool hides_better_one = timeline->exception && origin->origin != PB__ORIGIN__ORIGIN_USER &&
                             thread->now - timeline->exception->time_ns < 5 * NS_PER_S;
-    if (!is_main || hides_better_one)
+    /* Python's own start-up and shut-down raise and catch from C, with no frame outside. */
+    if (!is_main || hides_better_one || origin->origin == PB__ORIGIN__ORIGIN_RUNTIME)
         return;
     struct pool pool = {0};
     Pb__Exception exception = PB__EXCEPTION__INIT;

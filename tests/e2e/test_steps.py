@@ -25,6 +25,8 @@ LOOPS = {
     "evaluation_without_loader": [],
     "frozen_teacher": ["forward"],
     "compiled": [],
+    "compiled_optimizer": [],
+    "optimizer_with_compiled_arithmetic": ["optimizer"],
     "recompiled": [],
     "lightning": [],
     "pytorch_lightning": [],

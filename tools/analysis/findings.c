@@ -68,6 +68,7 @@ static int compare_findings(const void *first, const void *second)
 {
     const struct finding *a = first, *b = second;
     int order = COMPARE(b->ends_job, a->ends_job);
+    order = order ? order : COMPARE(a->is_aside, b->is_aside);
     order = order ? order : COMPARE(b->cost_ns, a->cost_ns);
     return order ? order : COMPARE(a->is_repeat, b->is_repeat);
 }

@@ -222,10 +222,12 @@ static void find_contention(const struct job *job, findings *list)
     struct finding *finding = add_worst(job, list, "contention", contention_cost, &subject);
     if (!finding)
         return;
-    finding_say(finding, "BUSY MACHINE: rank %u was ready to run, with no core free, for %.0f %% of its steps.", subject.rank->number,
+    finding_say(finding, "The machine is busy: rank %u had no core for %.0f %% of the time, which inflates every figure.", subject.rank->number,
                 100 * subject.cost_ns / subject.step_ns);
     /* That time is already inside every phase and every other finding, so it has no cost of its own. */
     finding->cost_ns = 0;
+    finding->rank = NULL;
+    finding->is_aside = true;
 }
 
 void find_overheads(const struct job *job, findings *list)

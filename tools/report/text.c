@@ -68,7 +68,7 @@ static void write_verdict(const struct report *report, FILE *out)
 {
     size_t shown = 0;
     ARRAY_EACH (finding, &report->findings) {
-        if (finding->is_repeat || shown++ >= report_rows(report, SIZE_MAX, MAX_FINDINGS))
+        if (finding->is_repeat || finding->is_aside || shown++ >= report_rows(report, SIZE_MAX, MAX_FINDINGS))
             continue;
         fputc('\n', out);
         terminal_heading(out, "%s", finding->lines[0]);
@@ -292,6 +292,9 @@ static void write_collectives(const struct report *report, FILE *out)
 static void write_notes(const struct report *report, FILE *out)
 {
     const struct job *job = report->job;
+    ARRAY_EACH (finding, &report->findings)
+        if (finding->is_aside)
+            section_line(&(struct section){out, "Note"}, finding->lines[0]);
     const char *stages = "";
     ARRAY_EACH (stage, &report->stages)
         stages = phrase("%s%s%s: %s in %s", stages, stages[0] ? ";  " : "", (*stage)->name,

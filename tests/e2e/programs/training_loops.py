@@ -174,6 +174,31 @@ def compiled():
         update(model, optimizer, inputs)
 
 
+def compiled_optimizer():
+    model, optimizer = setup()
+    step = torch.compile(optimizer.step, backend="eager")
+    for inputs in batches():
+        model(inputs).sum().backward()
+        step()
+
+
+def optimizer_with_compiled_arithmetic():
+    halve = torch.compile(lambda gradient: gradient / 2, backend="eager")
+
+    def rescale(parameter):
+        time.sleep(PAUSE)
+        parameter.grad = halve(parameter.grad)
+
+    class Halving(torch.optim.Optimizer):
+        def step(self):
+            rescale(self.param_groups[0]["params"][0])
+
+    model = nn.Linear(4, 1)
+    optimizer = Halving(model.parameters(), {})
+    for inputs in batches():
+        update(model, optimizer, inputs)
+
+
 def recompiled():
     model, optimizer = setup()
     model = torch.compile(model, backend="aot_eager", dynamic=False)
