@@ -11,11 +11,11 @@ enum {
 
 /* The timeline tells phases by frames. In a trace without any, labels and operators show when these functions ran. */
 static const char *const IMPLIED_FUNCTIONS[MEANING_COUNT] = {
-    [MEANS_FETCH] = "torch/utils/data/dataloader.py(0): __next__",
-    [MEANS_FORWARD] = "torch/nn/modules/module.py(0): _call_impl",
-    [MEANS_BACKWARD] = "torch/autograd/__init__.py(0): backward",
-    [MEANS_OPTIMIZER_STEP] = "torch/optim/optimizer.py(0): wrapper",
-    [MEANS_ZERO_GRAD] = "torch/optim/optimizer.py(0): zero_grad",
+    [MEANS_FETCH] = "torch/utils/data/dataloader.py(0): DataLoader.__next__",
+    [MEANS_FORWARD] = "torch/nn/modules/module.py(0): Module._call_impl",
+    [MEANS_BACKWARD] = "torch/autograd/__init__.py(0): autograd.backward",
+    [MEANS_OPTIMIZER_STEP] = "torch/optim/optimizer.py(0): Optimizer.step.wrapper",
+    [MEANS_ZERO_GRAD] = "torch/optim/optimizer.py(0): Optimizer.zero_grad",
 };
 
 struct feed {

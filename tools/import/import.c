@@ -84,6 +84,9 @@ static path_list remarks_on(const struct trace *trace, uint64_t shortened)
     path_list remarks = {0};
     if (trace->shortfall)
         *ARRAY_PUSH(&remarks) = text_format("the trace %s. Its events before that place were kept", trace->shortfall);
+    if (trace->has_several_processes)
+        *ARRAY_PUSH(&remarks) =
+            text_format("the trace holds several processes, which are counted as one. Import each rank's own file");
     add_count(&remarks, trace->unreadable, "left out for lack of a usable time");
     add_count(&remarks, trace->foreign, "left out for being of an unknown kind");
     add_count(&remarks, shortened, "shortened for overlapping others on the same thread");

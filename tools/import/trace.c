@@ -110,6 +110,7 @@ static bool place_on_thread(struct trace *trace, const struct field *fields, str
     thread->profiler_steps += meaning == MEANS_PROFILER_STEP;
     thread->optimizer_steps += meaning == MEANS_OPTIMIZER_STEP;
     thread->runs_python |= event->kind == TRACE_PYTHON;
+    thread->calls_cuda |= event->kind == TRACE_CUDA_CALL;
     thread->runs_backward |= meaning == MEANS_BACKWARD;
     trace->has_module_calls |= meaning == MEANS_MODULE_CALL;
     if (meaning == MEANS_PROFILER_STEP)
@@ -221,11 +222,27 @@ static char *optimizer_marker(const struct trace *trace)
     return marker;
 }
 
+/* Threads that only wait in Python, and labels, can have a pid of 0 or of another namespace in one process's trace. */
+static bool has_several_processes(const struct trace *trace)
+{
+    const struct trace_thread *first = NULL;
+    ARRAY_EACH (slot, &trace->threads) {
+        const struct trace_thread *thread = *slot;
+        if (!thread->calls_cuda && !thread->optimizer_steps)
+            continue;
+        if (first && first->pid != thread->pid)
+            return true;
+        first = thread;
+    }
+    return false;
+}
+
 static void describe_process(struct trace *trace, const struct field *fields)
 {
     ARRAY_EACH (thread, &trace->threads)
         if ((*thread)->events && (!trace->lead || compare_as_leads(*thread, trace->lead) > 0))
             trace->lead = *thread;
+    trace->has_several_processes = has_several_processes(trace);
     trace->pid = trace->lead && trace->lead->pid ? trace->lead->pid : 1;
     trace->step_marker =
         trace->lead && trace->lead->profiler_steps ? text_format(PROFILER_STEP_PREFIX "*") : optimizer_marker(trace);

@@ -17,7 +17,7 @@ struct trace_thread {
     uint32_t pid, tid; /* 0 where the file has no such number */
     char *name;        /* or NULL */
     uint64_t events, profiler_steps, optimizer_steps;
-    bool runs_python, runs_backward;
+    bool runs_python, runs_backward, calls_cuda;
     char key[64];
     UT_hash_handle hh;
 };
@@ -38,7 +38,7 @@ struct trace {
 
     uint64_t counts[TRACE_IGNORED], losses[LOSS_KIND_COUNT];
     uint64_t unreadable, foreign; /* events with no usable time; those of kinds that torch does not write */
-    bool has_module_calls;
+    bool has_module_calls, has_several_processes;
     char *shortfall; /* see struct reading */
     bool is_no_trace;
 
