@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,12 +15,26 @@
 enum {
     /* Within the 64 slots that a process starts with: growing the table of a threaded process takes milliseconds. */
     FIRST_OWN_FD = 56,
+    OWN_FD_SLOTS = 8,
+    LOWEST_FD_LIMIT = 32,
     OWN_STACK_BYTES = 1 << 20,
 };
 
+static int descriptor_limit_up_to(int ceiling)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < (rlim_t)ceiling ? (int)limit.rlim_cur : ceiling;
+}
+
+bool host_can_spare_descriptors(void)
+{
+    return descriptor_limit_up_to(LOWEST_FD_LIMIT) == LOWEST_FD_LIMIT;
+}
+
 struct own_fd own_fd_adopt(int fd)
 {
-    int moved = fcntl(fd, F_DUPFD_CLOEXEC, FIRST_OWN_FD);
+    int first = descriptor_limit_up_to(FIRST_OWN_FD + OWN_FD_SLOTS) - OWN_FD_SLOTS;
+    int moved = first > fd && first > STDERR_FILENO ? fcntl(fd, F_DUPFD_CLOEXEC, first) : -1;
     if (moved < 0 && fd <= STDERR_FILENO)
         moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (moved >= 0) {
@@ -66,6 +81,28 @@ int own_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), 
     return -error;
 }
 
+/* A job that has closed its standard error may get the number again for a file of data. Python marks what it opens as
+ * close-on-exec, and neither an inherited nor a redirected standard error is. A full pipe would block the job. */
+static bool can_write_to_stderr(void)
+{
+    struct pollfd log = {.fd = STDERR_FILENO, .events = POLLOUT};
+    return fcntl(STDERR_FILENO, F_GETFD) == 0 && poll(&log, 1, 100) == 1 && log.revents == POLLOUT;
+}
+
+/* A pipe with no reader and a file at `ulimit -f` each answer with a signal that would end the job. */
+static void write_without_signals(const char *line, size_t length)
+{
+    sigset_t all, before, raised;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (write(STDERR_FILENO, line, length) < 0 && (errno == EPIPE || errno == EFBIG)) {
+        sigemptyset(&raised);
+        sigaddset(&raised, errno == EPIPE ? SIGPIPE : SIGXFSZ);
+        sigtimedwait(&raised, NULL, &(struct timespec){0});
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 void log_line(const char *format, ...)
 {
     int saved_errno = errno;
@@ -80,9 +117,7 @@ void log_line(const char *format, ...)
             line[length] = '?';
     line[length++] = '\n';
 
-    /* A full pipe would block the job, and one with no reader would raise SIGPIPE in it. */
-    struct pollfd log = {.fd = STDERR_FILENO, .events = POLLOUT};
-    if (poll(&log, 1, 100) == 1 && log.revents == POLLOUT)
-        (void)!write(STDERR_FILENO, line, length);
+    if (can_write_to_stderr())
+        write_without_signals(line, length);
     errno = saved_errno;
 }

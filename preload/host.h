@@ -11,6 +11,9 @@ struct own_fd {
     ino_t inode;
 };
 
+/* Whether `ulimit -n` leaves the job so many descriptors that it will not miss ours. */
+bool host_can_spare_descriptors(void);
+
 /* Takes over `fd`, and moves it clear of the low numbers that programs count on. */
 struct own_fd own_fd_adopt(int fd);
 

@@ -6,11 +6,11 @@
 #include <unistd.h>
 
 #include "preload/memory.h"
+#include "preload/reader.h"
 #include "preload/recorder.h"
 #include "preload/session.h"
 #include "proto/fields.h"
 #include "proto/framing.h"
-#include "proto/small_file.h"
 
 enum {
     SOURCE_COUNT = PB__SOURCE__SOURCE_NATIVE + 1,
@@ -195,7 +195,7 @@ bool identity_has_news(void)
 static uint64_t second_number_in(const char *path)
 {
     char text[128];
-    const char *second = small_file_read(path, text, sizeof text) > 0 ? strchr(text, ' ') : NULL;
+    const char *second = reader_read_file(path, text, sizeof text) > 0 ? strchr(text, ' ') : NULL;
     return second ? strtoull(second, NULL, 10) : 0;
 }
 

@@ -11,7 +11,10 @@
 #include "preload/recorder.h"
 
 enum {
-    MAX_BLOCKS = LIMIT_THREADS + BACKLOG_BLOCKS
+    MAX_BLOCKS = LIMIT_THREADS + BACKLOG_BLOCKS,
+    SHARE_OF_ADDRESS_SPACE = 32, /* one part in this many */
+    MAX_HALVINGS = 6,
+    MAX_HALVINGS_TO_FIT_FILE = 3, /* past that, it is better to keep the room and not share it */
 };
 
 struct shared_memory shared;
@@ -33,11 +36,15 @@ static rlim_t limit_on(int resource)
 /* Only what is used becomes resident, but `ulimit -v` and `ulimit -f` count all of it. */
 static struct shared_memory choose_bounds(void)
 {
-    struct shared_memory full = {
-        .max_rings = LIMIT_THREADS, .max_blocks = MAX_BLOCKS, .name_capacity = LIMIT_NAME_TABLE_BYTES};
-    struct shared_memory small = {.max_rings = 256, .max_blocks = 256 + BACKLOG_BLOCKS, .name_capacity = 8 << 20};
-    size_t size = shared_memory_size(&full);
-    return limit_on(RLIMIT_AS) / 64 < size || limit_on(RLIMIT_FSIZE) < size ? small : full;
+    for (unsigned halvings = 0;; halvings++) {
+        struct shared_memory memory = {.max_rings = LIMIT_THREADS >> halvings,
+                                       .max_blocks = MAX_BLOCKS >> halvings,
+                                       .name_capacity = LIMIT_NAME_TABLE_BYTES >> halvings};
+        size_t size = shared_memory_size(&memory);
+        bool fits_file = size <= limit_on(RLIMIT_FSIZE) || halvings >= MAX_HALVINGS_TO_FIT_FILE;
+        if ((fits_file && size <= limit_on(RLIMIT_AS) / SHARE_OF_ADDRESS_SPACE) || halvings == MAX_HALVINGS)
+            return memory;
+    }
 }
 
 /* Sealed, because a file that shrinks gives its reader SIGBUS. Sizing one past `ulimit -f` raises SIGXFSZ. */

@@ -8,10 +8,10 @@
 #include "preload/link.h"
 #include "preload/memory.h"
 #include "preload/python/peek.h"
+#include "preload/reader.h"
 #include "preload/sources.h"
 #include "preload/threads.h"
 #include "proto/fields.h"
-#include "proto/small_file.h"
 
 enum {
     SILENCE_TICKS = 150000, /* 1.2 to 2.4 ms */
@@ -40,10 +40,13 @@ static uint64_t thread_cpu_ns(pid_t tid)
 
 static bool is_asleep(pid_t tid)
 {
+    uint64_t cpu_before = thread_cpu_ns(tid);
+    if (thread_cpu_ns(tid) != cpu_before)
+        return false;
+    /* Only /proc tells a thread that sleeps from one that waits for a processor. */
     char path[64], status[256];
     snprintf(path, sizeof path, "/proc/self/task/%d/stat", tid);
-    uint64_t cpu_before = thread_cpu_ns(tid);
-    const char *name_end = small_file_read(path, status, sizeof status) > 0 ? strrchr(status, ')') : NULL;
+    const char *name_end = reader_read_file(path, status, sizeof status) > 0 ? strrchr(status, ')') : NULL;
     return name_end && name_end[1] ? name_end[2] != 'R' : thread_cpu_ns(tid) == cpu_before;
 }
 

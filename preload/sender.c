@@ -8,6 +8,7 @@
 #include "preload/drain.h"
 #include "preload/identity.h"
 #include "preload/link.h"
+#include "preload/reader.h"
 #include "preload/recorder.h"
 #include "preload/sampler.h"
 #include "preload/session.h"
@@ -36,7 +37,7 @@ enum order {
 /* Held to start or join the thread. The thread itself never takes it. */
 static pthread_mutex_t control_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_t thread;
-static _Atomic pid_t thread_id;
+static _Atomic pid_t thread_id, reader_id;
 static _Atomic enum order order;
 static int exit_status;
 
@@ -105,13 +106,15 @@ static void poll_sources(void)
 }
 
 /* Returns the number of batches sent, or a negative errno. */
-static int send_round(void)
+static int send_round(int timeout_ms)
 {
-    take_messages(0);
+    /* Dialling takes descriptors, so it comes a round after the loss: a job that closed our socket has by then opened
+     * the files that it wants at the lowest numbers. */
     uint64_t now = monotonic_ns();
     if (!link_is_open() && !schedule.refused)
         redial(now);
-    int batches = link_is_open() ? drain_rings(POLL_MS) : -ENOTCONN;
+    take_messages(0);
+    int batches = link_is_open() ? drain_rings(timeout_ms) : -ENOTCONN;
     if (batches < 0)
         return batches;
 
@@ -169,14 +172,13 @@ static void *run(void *unused)
             wait_for_bell(heard, quiet_polls < POLLS_BEFORE_IDLE ? POLL_MS : IDLE_POLL_MS);
         blocks_taken = 0;
 
-        enum order pause = SENDER_PAUSE;
-        if (atomic_compare_exchange_strong(&order, &pause, SENDER_PAUSED))
-            break;
-        if (order == SENDER_FINISH) {
+        enum order given = order;
+        if (given == SENDER_FINISH) {
             say_goodbye();
             break;
         }
-        batches = send_round();
+        /* Also before a pause, or a job that forks more often than we poll would never be heard from. */
+        batches = send_round(given == SENDER_PAUSE ? 0 : POLL_MS);
         quiet_polls = batches > 0 ? 0 : quiet_polls + (quiet_polls < POLLS_BEFORE_IDLE);
         if (batches == -EBADMSG)
             log_line("recording has stopped: something in the job wrote over the profiler's memory");
@@ -184,10 +186,12 @@ static void *run(void *unused)
             session_abandon();
             link_close();
             order = SENDER_ABSENT;
-            pthread_detach(pthread_self());
             break;
         }
+        if (given == SENDER_PAUSE && atomic_compare_exchange_strong(&order, &given, SENDER_PAUSED))
+            break;
     }
+    reader_id = reader_stop();
     schedule.earlier_cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID);
     return NULL;
 }
@@ -195,9 +199,11 @@ static void *run(void *unused)
 static bool start_thread(enum order first_order)
 {
     order = first_order;
+    reader_start(); /* here, because starting a thread would give the sender a malloc arena of 64 MiB */
     int error = own_thread_start(&thread, "libprof", run, NULL);
     if (error) {
         log_line("not recording: cannot start a thread: %s", strerror(-error));
+        reader_stop();
         order = SENDER_ABSENT;
         session_abandon();
     }
@@ -209,6 +215,14 @@ static bool join_within(uint64_t milliseconds)
     uint64_t deadline = clock_ns(CLOCK_REALTIME) + milliseconds * NS_PER_MS;
     struct timespec until = {(time_t)(deadline / NS_PER_S), (long)(deadline % NS_PER_S)};
     return pthread_timedjoin_np(thread, NULL, &until) == 0;
+}
+
+/* A joined thread is counted in /proc for a moment longer. */
+static void await_removal(pid_t tid)
+{
+    uint64_t deadline = monotonic_ns() + PATIENCE_MS * NS_PER_MS;
+    while (tid && syscall(SYS_tgkill, getpid(), tid, 0) == 0 && monotonic_ns() < deadline)
+        usleep(20);
 }
 
 bool sender_start(void)
@@ -226,10 +240,10 @@ bool sender_pause(void)
         if (!join_within(PATIENCE_MS) && !atomic_compare_exchange_strong(&order, &pausing, SENDER_RUN) &&
             order == SENDER_PAUSED)
             pthread_join(thread, NULL);
-        /* A joined thread is counted in /proc for a moment longer. */
-        for (int i = 0; i < 1000 && order == SENDER_PAUSED && syscall(SYS_tgkill, getpid(), (pid_t)thread_id, 0) == 0;
-             i++)
-            usleep(20);
+        if (order == SENDER_PAUSED) {
+            await_removal(reader_id);
+            await_removal(thread_id);
+        }
     }
     bool is_paused = order == SENDER_PAUSED;
     pthread_mutex_unlock(&control_lock);
@@ -265,6 +279,7 @@ void sender_forget(void)
     order = SENDER_ABSENT;
     blocks_taken = 0;
     schedule = (struct schedule){0};
+    reader_forget();
     drain_forget();
     sampler_forget();
 }

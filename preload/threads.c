@@ -9,6 +9,7 @@
 #include "preload/identity.h"
 #include "preload/memory.h"
 #include "preload/recorder.h"
+#include "preload/sender.h"
 #include "preload/session.h"
 
 _Thread_local struct writer *thread_writer;
@@ -22,6 +23,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct writer *writers[LIMIT_THREADS];
 static struct writer *spare_writers[LIMIT_THREADS];
 static uint32_t spare_count;
+static _Atomic uint32_t live_count;
 
 static pthread_key_t thread_end_key;
 static bool has_key;
@@ -45,6 +47,10 @@ static void on_thread_end(void *unused)
     pthread_mutex_lock(&lock);
     spare_writers[spare_count++] = writer;
     pthread_mutex_unlock(&lock);
+
+    /* A process ends with its last thread, as the child of a fork from a thread does. Ours must not keep it alive. */
+    if (--live_count == 0 && sender_pause() && live_count != 0)
+        sender_resume();
 }
 
 static struct writer *add_writer(void)
@@ -84,6 +90,8 @@ static struct writer *take_writer(void)
     writer->limit = NULL;
     writer->tid = (pid_t)syscall(SYS_gettid);
     pthread_setspecific(thread_end_key, writer);
+    if (live_count++ == 0)
+        sender_resume();
     return writer;
 }
 
@@ -113,6 +121,7 @@ void threads_forget(void)
 {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     spare_count = 0;
+    live_count = 0;
     thread_writer = NULL;
     thread_was_refused = false;
 }

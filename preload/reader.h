@@ -1,0 +1,22 @@
+/* A thread with a descriptor table of its own, which opens files for the sender. Any other open() takes the job's
+ * lowest free number for a moment. The job may be counting on that number, or dup2() over it and then lose its file to
+ * our close(). */
+#pragma once
+
+#include <stddef.h>
+#include <sys/types.h>
+
+/* Without the thread, or on a kernel that cannot give it a table, the work is done in the job's table. */
+void reader_start(void);
+
+/* Returns the id of the thread that has ended, or 0. */
+pid_t reader_stop(void);
+
+/* In a fork child. */
+void reader_forget(void);
+
+/* Only for the sender, which waits meanwhile. `work` has no standard error, and must not start threads. */
+void reader_run(void (*work)(void *), void *argument);
+
+/* small_file_read(), through reader_run(). */
+ssize_t reader_read_file(const char *path, char *text, size_t capacity);
