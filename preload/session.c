@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "preload/host.h"
 #include "preload/identity.h"
 #include "preload/link.h"
 #include "preload/memory.h"
@@ -46,6 +47,10 @@ void session_abandon(void)
 /* On the job's own thread, so that a process killed at once has already handed its memory to the collector. */
 static bool start(void)
 {
+    if (!host_can_spare_descriptors()) {
+        log_line("not recording: ulimit -n leaves the job no descriptors to spare");
+        return false;
+    }
     if (!memory_create())
         return false;
     identity_begin_recording();
@@ -87,7 +92,11 @@ static _Thread_local bool sender_is_out __attribute__((tls_model("initial-exec")
 static void before_fork(void)
 {
     int saved_errno = errno;
-    sender_is_out = state == SESSION_RECORDING && python_counts_threads_at_fork() && sender_pause();
+    /* A child that forks before its first event would otherwise start the thread in the job's after-fork handlers. */
+    sender_is_out =
+        python_counts_threads_at_fork() &&
+        (source_is_wanted(PB__SOURCE__SOURCE_PYTHON) ? recorder_writer() != NULL : state == SESSION_RECORDING) &&
+        sender_pause();
     errno = saved_errno;
 }
 
@@ -111,6 +120,7 @@ static void after_fork_in_child(void)
     names_forget();
     memory_forget();
     identity_become_child();
+    python_become_child();
     if (state == SESSION_RECORDING)
         state = SESSION_IDLE;
     errno = saved_errno;
@@ -133,7 +143,7 @@ __attribute__((constructor)) static void load(int argc, char **argv)
         on_exit(finish, NULL);
         pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 
-        if (source_is_wanted(PB__SOURCE__SOURCE_PYTHON))
+        if (is_python)
             python_source_load();
         if (source_is_wanted(PB__SOURCE__SOURCE_CUDA))
             cuda_source_load();

@@ -6,8 +6,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* From the constructor, in every process, only when the source is wanted. These may set environment variables, and
- * start no thread and create no file. */
+/* From the constructor: the first in every Python process, the others in any process where the source is wanted. These
+ * may set environment variables, and start no thread and create no file. */
 void python_source_load(void);
 void cuda_source_load(void);
 void nvtx_source_load(void);

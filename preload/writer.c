@@ -138,6 +138,8 @@ void writer_enter_slowly(struct writer *writer, struct open_frame frame)
     } else {
         recorder_count_loss(LOSS_TOO_DEEP, 1);
     }
+    if (frame.identity)
+        writer->deepest = frame.identity;
     writer->depth++;
 }
 
@@ -182,5 +184,6 @@ void writer_open_frame(struct writer *writer, struct open_frame frame)
         writer_note(writer, NOTE_OPEN_FRAME, (uint64_t[]){frame.name, frame.line}, 2, NULL, 0);
         writer->frames[writer->depth] = frame;
     }
+    writer->deepest = frame.identity;
     writer->depth++;
 }

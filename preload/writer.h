@@ -34,6 +34,7 @@ struct writer {
     bool in_hook; /* a hook has called into the job, and what that runs is not recorded */
 
     uint64_t *block_end;
+    const void *deepest;  /* past LIMIT_STACK_DEPTH: the identity of the innermost frame that has one */
     bool introduced;      /* the collector has been told which thread this is */
     bool out_of_step;     /* records were dropped, and the collector has yet to be told the stack */
     bool ranges_lost;     /* some of them were pushes or pops */

@@ -34,7 +34,9 @@ static bool find_symbols(int minor)
                 minor < 12 ? "_PyEval_RequestCodeExtraIndex" : "PyUnstable_Eval_RequestCodeExtraIndex") &&
            find(&py.get_code_extra, minor < 12 ? "_PyCode_GetExtra" : "PyUnstable_Code_GetExtra") &&
            find(&py.set_code_extra, minor < 12 ? "_PyCode_SetExtra" : "PyUnstable_Code_SetExtra") &&
-           find(&py.none, "_Py_NoneStruct") && find(&py.code_type, "PyCode_Type") && find(&py.cell_type, "PyCell_Type");
+           find(&py.none, "_Py_NoneStruct") && find(&py.code_type, "PyCode_Type") &&
+           find(&py.cell_type, "PyCell_Type") && find(&py.function_type, "PyFunction_Type") &&
+           find(&py.property_type, "PyProperty_Type");
 }
 
 const char *python_api_load(void)
@@ -92,9 +94,22 @@ struct python_text python_text_of(py_object *string)
                    : (struct python_text){"", 0, NULL};
 }
 
+static bool is_written_in_python(const py_object *descriptor)
+{
+    const py_object *type = object_type(descriptor);
+    if (type != py.property_type)
+        return object_has_type_flag(descriptor, TYPE_IS_ON_HEAP) && pointer_at(type, TYPE_DESCRIPTOR_GET);
+    const py_object *getter = pointer_at(descriptor, PROPERTY_GETTER);
+    return getter && object_type(getter) == py.function_type;
+}
+
 py_object *python_attribute(py_object *object, const char *name)
 {
-    py_object *value = object ? py.PyObject_GetAttrString(object, name) : NULL;
+    py_object *key = object ? py.PyUnicode_InternFromString(name) : NULL;
+    const py_object *descriptor = key ? py._PyType_Lookup(object_type(object), key) : NULL;
+    bool is_plain = key && !(descriptor && is_written_in_python(descriptor));
+    py_object *value = is_plain ? py.PyObject_GenericGetAttr(object, key) : NULL;
+    py.Py_DecRef(key);
     if (!value)
         py.PyErr_Clear();
     return value;
@@ -106,6 +121,21 @@ long long python_take_integer(py_object *object)
     py.Py_DecRef(object);
     py.PyErr_Clear();
     return value;
+}
+
+static py_object *do_nothing(py_object *self, py_object *args)
+{
+    (void)self, (void)args;
+    return python_none();
+}
+
+py_object *python_callback_new(py_vectorcall *callback)
+{
+    static const struct py_method method = {"libprof", do_nothing, PY_METH_VARARGS, NULL};
+    py_object *function = py.PyCFunction_NewEx(&method, NULL, NULL);
+    if (function)
+        memcpy((char *)function + int_at(object_type(function), TYPE_VECTORCALL_OFFSET), &callback, sizeof callback);
+    return function;
 }
 
 py_object *python_none(void)

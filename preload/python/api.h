@@ -41,7 +41,12 @@ enum {
     X(void, PyErr_Fetch, (py_object **, py_object **, py_object **))                                                   \
     X(void, PyErr_Restore, (py_object *, py_object *, py_object *))                                                    \
     X(void, PyErr_Clear, (void))                                                                                       \
-    X(py_object *, PyObject_GetAttrString, (py_object *, const char *))                                                \
+    X(py_object *, PyObject_GenericGetAttr, (py_object *, py_object *))                                                \
+    X(py_object *, _PyType_Lookup, (py_object *, py_object *))                                                         \
+    X(py_object *, PyUnicode_InternFromString, (const char *))                                                         \
+    X(py_object *, PyException_GetTraceback, (py_object *))                                                            \
+    X(py_object *, PyFrame_GetCode, (py_object *))                                                                     \
+    X(py_object *, PyObject_CallFunction, (py_object *, const char *, ...))                                            \
     X(int, PyObject_SetAttrString, (py_object *, const char *, py_object *))                                           \
     X(py_object *, PyObject_CallMethod, (py_object *, const char *, const char *, ...))                                \
     X(py_object *, PyObject_CallObject, (py_object *, py_object *))                                                    \
@@ -67,7 +72,7 @@ struct python_api {
     int (*get_code_extra)(py_object *, ssize_t, void **);
     int (*set_code_extra)(py_object *, ssize_t, void *);
 
-    py_object *none, *code_type, *cell_type;
+    py_object *none, *code_type, *cell_type, *function_type, *property_type;
     int minor; /* 0 until the API has been found */
 };
 
@@ -99,11 +104,23 @@ static inline void python_text_release(struct python_text text)
     py.Py_DecRef(text.owner);
 }
 
-/* A new reference or NULL, with no exception left set. `object` may be NULL. */
+/* A new reference or NULL, with no exception left set. `object` may be NULL. An attribute that Python code would have
+ * to compute counts as missing: such code could do anything, and signal handlers would run in it and lose what they
+ * raise. */
 py_object *python_attribute(py_object *object, const char *name);
 
 /* Takes over the reference to `object`, which may be NULL. Gives -1 for anything but an int. */
 long long python_take_integer(py_object *object);
+
+/* A builtin function whose vectorcall slot is the callback itself. That saves the builtin's own dispatch, and its check
+ * of the recursion limit, which would raise in a job that is close to it. */
+py_object *python_callback_new(py_vectorcall *callback);
+
+/* A vectorcall's count carries a flag in its top bit. */
+static inline size_t python_argument_count(size_t count)
+{
+    return count << 1 >> 1;
+}
 
 /* A new reference to None, for a callback to return. */
 py_object *python_none(void);

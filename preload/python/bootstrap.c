@@ -92,9 +92,10 @@ static void add_audit_hook(void)
 
 void python_source_load(void)
 {
-    if (!python_is_present())
-        return;
+    /* Forks need the API even where frames are not wanted. */
     const char *problem = python_api_load();
+    if (!source_is_wanted(PB__SOURCE__SOURCE_PYTHON))
+        return;
     if (problem)
         give_up(problem);
     else if (!py.Py_IsInitialized())

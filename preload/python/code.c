@@ -101,6 +101,16 @@ static uint32_t add_name(py_object *code, struct python_text file, const char *m
     return id;
 }
 
+/* CPython sizes a new array of slots for every tool that has asked for one, and at the code's end calls each tool's
+ * free function, for an empty slot too. Cut back to our own slot, it gives later tools no call that they would not get
+ * without us. CPython grows the array again when they store something. */
+static void store_in_code(py_object *code, uintptr_t packed)
+{
+    bool is_first = !pointer_at(code, layout.code_extra);
+    if (py.set_code_extra(code, code_extra_index, (void *)packed) == 0 && is_first)
+        *(ssize_t *)pointer_at(code, layout.code_extra) = code_extra_index + 1;
+}
+
 uintptr_t code_register(struct writer *writer, py_object *code)
 {
     struct saved_error saved = python_error_save();
@@ -117,7 +127,7 @@ uintptr_t code_register(struct writer *writer, py_object *code)
         flags |= FRAME_IS_USER_CODE;
     uintptr_t packed =
         (uintptr_t)names_generation << CODE_GENERATION_SHIFT | flags << CODE_FLAGS_SHIFT | add_name(code, file, NULL);
-    py.set_code_extra(code, code_extra_index, (void *)packed);
+    store_in_code(code, packed);
     python_text_release(file);
 
     writer->in_hook = was_in_hook;

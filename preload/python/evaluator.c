@@ -5,42 +5,81 @@
 #include "preload/python/hooks.h"
 
 enum {
-    DEPTH_THAT_FITS_ANY_STACK = 24
+    DEPTH_THAT_FITS_ANY_STACK = 12,
+    MAX_STACK_TAKEN = 4 << 20,     /* more than LIMIT_STACK_DEPTH frames need */
+    STACK_TAKEN_UNASKED = 1 << 20, /* glibc needs /proc and a descriptor to tell the main thread's bounds */
 };
 
 static _Thread_local uintptr_t stack_floor __attribute__((tls_model("initial-exec")));
 
+/* Both under the GIL. */
+static enum {
+    SLOT_NOT_LEFT,
+    SLOT_LENT,
+    SLOT_OWED,
+} slot_state;
+static py_interpreter *interpreter;
+
 static py_evaluator evaluate;
 
-static bool stack_is_half_used(void)
+__attribute__((noinline)) static uintptr_t find_stack_floor(void)
 {
-    if (!stack_floor) {
-        int saved_errno = errno;
-        pthread_attr_t attributes;
-        void *bottom = NULL;
-        size_t size = 0;
-        if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
-            pthread_attr_getstack(&attributes, &bottom, &size);
-            pthread_attr_destroy(&attributes);
-        }
-        stack_floor = (uintptr_t)bottom + size / 2 + 1;
-        errno = saved_errno;
+    int saved_errno = errno;
+    uintptr_t floor = (uintptr_t)__builtin_frame_address(0) - STACK_TAKEN_UNASKED;
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        void *bottom;
+        size_t size;
+        pthread_attr_getstack(&attributes, &bottom, &size);
+        pthread_attr_destroy(&attributes);
+        floor = (uintptr_t)bottom + size - (size / 2 < MAX_STACK_TAKEN ? size / 2 : MAX_STACK_TAKEN);
     }
+    errno = saved_errno;
+    return floor;
+}
+
+static bool stack_is_low(void)
+{
+    if (!stack_floor)
+        stack_floor = find_stack_floor();
     return (uintptr_t)__builtin_frame_address(0) < stack_floor;
 }
 
-/* On 3.11 a Python call takes no C stack unless an evaluator is installed. Deep recursion that works without us must
- * work with us, so we leave until this frame returns. The slot is the interpreter's: other threads go unseen too. */
+static bool replace_evaluator(py_evaluator *expected, py_evaluator *replacement)
+{
+    bool is_expected = py._PyInterpreterState_GetEvalFrameFunc(interpreter) == expected;
+    if (is_expected)
+        py._PyInterpreterState_SetEvalFrameFunc(interpreter, replacement);
+    return is_expected;
+}
+
+void evaluator_hook_return(void)
+{
+    if (slot_state == SLOT_OWED && replace_evaluator(py._PyEval_EvalFrameDefault, evaluate))
+        slot_state = SLOT_NOT_LEFT;
+}
+
+void evaluator_hook_return_in_child(void)
+{
+    if (slot_state == SLOT_LENT && py.Py_IsInitialized()) {
+        slot_state = SLOT_OWED;
+        evaluator_hook_return();
+    }
+}
+
+/* An evaluator makes each Python call take more C stack; on 3.11 it takes none without one. Deep recursion that works
+ * without us must work with us, so we leave until this frame returns. The slot is the interpreter's: other threads go
+ * unseen too. */
 __attribute__((noinline)) static py_object *evaluate_unhooked(py_thread *thread, py_frame *frame, int throwing)
 {
-    py_interpreter *interpreter = py.PyInterpreterState_Main();
     recorder_count_loss(LOSS_TOO_DEEP, 1);
-    bool was_ours = py._PyInterpreterState_GetEvalFrameFunc(interpreter) == evaluate;
-    if (was_ours)
-        py._PyInterpreterState_SetEvalFrameFunc(interpreter, py._PyEval_EvalFrameDefault);
+    if (!replace_evaluator(evaluate, py._PyEval_EvalFrameDefault))
+        return py._PyEval_EvalFrameDefault(thread, frame, throwing);
+    slot_state = SLOT_LENT;
     py_object *result = py._PyEval_EvalFrameDefault(thread, frame, throwing);
-    if (was_ours && py._PyInterpreterState_GetEvalFrameFunc(interpreter) == py._PyEval_EvalFrameDefault)
-        py._PyInterpreterState_SetEvalFrameFunc(interpreter, evaluate);
+    if (slot_state == SLOT_LENT)
+        slot_state = SLOT_OWED;
+    evaluator_hook_return();
     return result;
 }
 
@@ -54,7 +93,7 @@ __attribute__((noinline)) static void record_pending_exception(struct writer *wr
 static py_object *evaluate(py_thread *thread, py_frame *frame, int throwing)
 {
     struct writer *writer = recorder_writer();
-    if (layout.minor == 11 && (!writer || writer->depth > DEPTH_THAT_FITS_ANY_STACK) && stack_is_half_used())
+    if ((!writer || writer->depth > DEPTH_THAT_FITS_ANY_STACK) && stack_is_low())
         return evaluate_unhooked(thread, frame, throwing);
 
     py_object *code = frame_code(frame);
@@ -82,16 +121,15 @@ static py_object *evaluate(py_thread *thread, py_frame *frame, int throwing)
     if (!result && exception_is_escaping(writer))
         record_pending_exception(writer);
     if (!frames_exit(writer, code))
-        frames_repair(writer, frame_visible(thread_frame(thread)));
+        frames_exit_slowly(writer, code, thread_frame(thread));
     return result;
 }
 
 const char *evaluator_hook_install(void)
 {
     /* torch.compile chains to a hook that was there first. Chaining the other way round has crashed. */
-    py_interpreter *interpreter = py.PyInterpreterState_Main();
-    if (py._PyInterpreterState_GetEvalFrameFunc(interpreter) != py._PyEval_EvalFrameDefault)
-        return "another tool has replaced Python's frame evaluator";
-    py._PyInterpreterState_SetEvalFrameFunc(interpreter, evaluate);
-    return NULL;
+    interpreter = py.PyInterpreterState_Main();
+    return replace_evaluator(py._PyEval_EvalFrameDefault, evaluate)
+               ? NULL
+               : "another tool has replaced Python's frame evaluator";
 }

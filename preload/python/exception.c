@@ -22,14 +22,14 @@ bool exception_is_escaping(struct writer *writer)
     return true;
 }
 
-/* The name and line of the innermost user frame in a traceback, or else of its innermost frame. */
+/* The name and line of the innermost user frame in a traceback, or else of its innermost frame. The frame and
+ * its code are not read as attributes, which would call the job's audit hooks. */
 static void find_origin(struct writer *writer, py_object *traceback, uint64_t origin[2])
 {
     bool found_user_code = false;
-    py.Py_IncRef(traceback);
     for (int depth = 0; traceback && traceback != py.none && depth < LIMIT_STACK_DEPTH; depth++) {
-        py_object *frame = python_attribute(traceback, "tb_frame"), *code = python_attribute(frame, "f_code");
-        if (code && object_type(code) == py.code_type) {
+        py_object *frame = pointer_at(traceback, TRACEBACK_FRAME), *code = frame ? py.PyFrame_GetCode(frame) : NULL;
+        if (code) {
             struct open_frame known = code_frame(writer, code);
             long long line = python_take_integer(python_attribute(traceback, "tb_lineno"));
             if ((known.flags & FRAME_IS_USER_CODE) || !found_user_code) {
@@ -38,13 +38,9 @@ static void find_origin(struct writer *writer, py_object *traceback, uint64_t or
                 origin[1] = line > 0 ? (uint64_t)line : 0;
             }
         }
-        py_object *next = python_attribute(traceback, "tb_next");
         py.Py_DecRef(code);
-        py.Py_DecRef(frame);
-        py.Py_DecRef(traceback);
-        traceback = next;
+        traceback = pointer_at(traceback, TRACEBACK_NEXT);
     }
-    py.Py_DecRef(traceback);
 }
 
 /* The first argument that is text. str() could run the job's own code. */
@@ -70,18 +66,17 @@ void exception_record(struct writer *writer, py_object *type, py_object *value, 
         return;
 
     writer->in_hook = true;
-    py_object *arguments = is_instance ? python_attribute(value, "args") : NULL;
-    py_object *own_traceback = is_instance && !traceback ? python_attribute(value, "__traceback__") : NULL;
+    py_object *own_traceback = is_instance && !traceback ? py.PyException_GetTraceback(value) : NULL;
     uint64_t origin[2] = {0};
     find_origin(writer, traceback ? traceback : own_traceback, origin);
 
-    struct python_text message = python_text_of(message_among(is_instance ? arguments : value));
+    struct python_text message =
+        python_text_of(message_among(is_instance ? pointer_at(value, EXCEPTION_ARGUMENTS) : value));
     char description[DESCRIPTION_BYTES];
     snprintf(description, sizeof description, "%s%s%s", type_name, message.length ? ": " : "", message.bytes);
     writer_note(writer, NOTE_EXCEPTION, origin, 2, description, strlen(description));
 
     python_text_release(message);
     py.Py_DecRef(own_traceback);
-    py.Py_DecRef(arguments);
     writer->in_hook = false;
 }

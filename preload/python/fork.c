@@ -1,7 +1,8 @@
-/* Keeping our thread out of the count that os.fork() takes, from Python 3.12 on, to warn about threads. */
+/* Forks, and keeping our threads out of the count that os.fork() takes, from Python 3.12 on, to warn about them. */
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "preload/python/hooks.h"
 #include "preload/python/layout.h"
 #include "preload/python/python.h"
 
@@ -36,6 +37,11 @@ static int on_pending_call(void *unused)
     if (!is_in_fork_handler() || py.Py_AddPendingCall(on_pending_call, unused) != 0)
         after_fork();
     return 0;
+}
+
+void python_become_child(void)
+{
+    evaluator_hook_return_in_child();
 }
 
 void python_call_after_fork(void (*function)(void))

@@ -56,6 +56,17 @@ void frames_repair(struct writer *writer, py_frame *innermost)
     errno = saved_errno;
 }
 
+void frames_exit_slowly(struct writer *writer, const py_object *code, py_frame *caller)
+{
+    caller = frame_visible(caller);
+    if (writer->depth > LIMIT_STACK_DEPTH && writer->deepest == code && caller) {
+        writer_exit(writer);
+        writer->deepest = frame_code(caller);
+    } else {
+        frames_repair(writer, caller);
+    }
+}
+
 uint32_t python_calling_line(struct writer *writer)
 {
     /* Only this thread changes its own frames, so they can be read without the GIL, until Python frees them at exit. */

@@ -30,8 +30,8 @@ static inline struct open_frame *frames_top(struct writer *writer)
  * calls, do not. */
 static inline bool frames_need_caller(struct writer *writer)
 {
-    return !writer->depth ||
-           (writer->depth <= LIMIT_STACK_DEPTH && (writer->frames[writer->depth - 1].flags & FRAME_KEEPS_LINES));
+    const struct open_frame *top = frames_top(writer);
+    return !top || (top->flags & FRAME_KEEPS_LINES);
 }
 
 /* The calling line for a new frame. `caller` is the frame below it, which need not be visible. */
@@ -39,20 +39,24 @@ static inline uint16_t frames_calling_line(struct writer *writer, py_frame *call
 {
     caller = frame_visible(caller);
     const struct open_frame *top = frames_top(writer);
-    if (__builtin_expect((top ? top->identity : NULL) != (caller ? frame_code(caller) : NULL), 0)) {
+    const void *expected = top ? top->identity : writer->depth ? writer->deepest : NULL;
+    if (__builtin_expect(expected != (caller ? frame_code(caller) : NULL), 0)) {
         frames_repair(writer, caller);
         top = frames_top(writer);
     }
     return caller && top && (top->flags & FRAME_KEEPS_LINES) ? frames_line(writer, caller, top->name) : 0;
 }
 
-/* Returns false if `code` is not the writer's innermost frame. The caller then repairs the stack. */
+/* For a frame that is too deep to be kept, or is not the writer's innermost. `caller` need not be visible. */
+void frames_exit_slowly(struct writer *writer, const py_object *code, py_frame *caller);
+
+/* Returns false if this exit is one for frames_exit_slowly(). */
 static inline bool frames_exit(struct writer *writer, const py_object *code)
 {
     const struct open_frame *top = frames_top(writer);
-    if (top ? top->identity != code : !writer->depth)
+    if (!top || top->identity != code)
         return false;
-    if (__builtin_expect(top && (top->flags & FRAME_PROBE_AT_EXIT), 0))
+    if (__builtin_expect(top->flags & FRAME_PROBE_AT_EXIT, 0))
         probe_exit(writer, top->flags & FRAME_PROBE_MASK);
     writer_exit(writer);
     return true;

@@ -11,14 +11,15 @@ static uint32_t collection_name(void)
     return name;
 }
 
-static py_object *on_collection(py_object *self, py_object *args)
+static py_object *on_collection(py_object *self, py_object *const *args, size_t count, py_object *keywords)
 {
-    (void)self;
+    (void)self, (void)keywords;
+    evaluator_hook_return();
     struct writer *writer = recorder_writer();
-    if (!writer || writer->in_hook || py.PyTuple_Size(args) < 1)
+    if (!writer || writer->in_hook || python_argument_count(count) < 1)
         return python_none();
 
-    struct python_text phase = python_text_of(py.PyTuple_GetItem(args, 0));
+    struct python_text phase = python_text_of(args[0]);
     const struct open_frame *top = frames_top(writer);
     if (strcmp(phase.bytes, "start") == 0)
         writer_enter(writer, (struct open_frame){NULL, collection_name(), (uint16_t)python_calling_line(writer), 0});
@@ -30,12 +31,11 @@ static py_object *on_collection(py_object *self, py_object *args)
 
 void garbage_hook_install(void)
 {
-    static const struct py_method method = {"libprof", on_collection, PY_METH_VARARGS, NULL};
     py_object *modules = py.PyImport_GetModuleDict();
     bool was_imported = py.PyDict_GetItemString(modules, "gc") != NULL;
     py_object *gc = py.PyImport_ImportModule("gc");
     py_object *callbacks = python_attribute(gc, "callbacks");
-    py_object *callback = py.PyCFunction_NewEx(&method, NULL, NULL);
+    py_object *callback = python_callback_new(on_collection);
     if (callbacks && callback)
         py.PyList_Append(callbacks, callback);
     /* The list belongs to the interpreter, so the module can go again and leave sys.modules as it was. */

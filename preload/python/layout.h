@@ -19,7 +19,16 @@ enum {
     TYPE_VECTORCALL_OFFSET = 56,
     TYPE_FLAGS = 168,
     TYPE_BASE = 256,
+    TYPE_DESCRIPTOR_GET = 272,
+    PROPERTY_GETTER = 16, /* the one that no header has */
+    EXCEPTION_ARGUMENTS = 24,
+    TRACEBACK_NEXT = 16,
+    TRACEBACK_FRAME = 24,
 
+    UNICODE_WIDTH_SHIFT = 2,
+    UNICODE_IS_COMPACT = 1 << 5,
+    UNICODE_IS_ASCII = 1 << 6,
+    TYPE_IS_ON_HEAP = 1 << 9,
     TYPE_IS_LONG = 1 << 24,
     TYPE_IS_TUPLE = 1 << 26,
     TYPE_IS_UNICODE = 1 << 28,
@@ -36,7 +45,7 @@ struct layout {
     int cframe_frame; /* -1 where the thread points straight at its frame */
     int frame_code, frame_previous, frame_instruction, frame_locals;
     int frame_owner; /* from 3.11, as are the last two of the code's */
-    int code_size, code_flags, code_first_line, code_file, code_name, code_qualified_name, code_lines;
+    int code_size, code_flags, code_first_line, code_file, code_name, code_qualified_name, code_lines, code_extra;
     int code_bytecode, code_first_traceable;
     int ascii_data, unicode_data;
 };

@@ -40,7 +40,7 @@ static py_object *on_return(py_object *self, py_object *const *args, size_t coun
     struct writer *writer = recorder_writer();
     if (writer && !writer->in_hook && !frames_exit(writer, args[0])) {
         py_frame *frame = thread_frame(py.PyThreadState_Get());
-        frames_repair(writer, frame ? frame_visible(frame_previous(frame)) : NULL);
+        frames_exit_slowly(writer, args[0], frame ? frame_previous(frame) : NULL);
     }
     return py.none;
 }
@@ -60,7 +60,7 @@ static py_object *on_unwind(py_object *self, py_object *const *args, size_t coun
 #define CHECKED(callback, argument_count)                                                                              \
     static py_object *callback##_checked(py_object *self, py_object *const *args, size_t count, py_object *keywords)   \
     {                                                                                                                  \
-        bool is_event = (count << 1 >> 1) >= (argument_count) && object_type(args[0]) == py.code_type;                 \
+        bool is_event = python_argument_count(count) >= (argument_count) && object_type(args[0]) == py.code_type;      \
         return is_event ? callback(self, args, count, keywords) : py.none;                                             \
     }
 CHECKED(on_enter, 2)
@@ -76,22 +76,6 @@ static const struct {
     {"PY_RETURN", on_return_checked}, {"PY_YIELD", on_return_checked}, {"PY_UNWIND", on_unwind_checked},
 };
 
-static py_object *do_nothing(py_object *self, py_object *args)
-{
-    (void)self, (void)args;
-    return python_none();
-}
-
-/* A builtin function whose vectorcall slot is the callback itself, which saves the builtin's own dispatch. */
-static py_object *new_callback(py_vectorcall *callback)
-{
-    static const struct py_method method = {"libprof", do_nothing, PY_METH_VARARGS, NULL};
-    py_object *function = py.PyCFunction_NewEx(&method, NULL, NULL);
-    if (function)
-        memcpy((char *)function + int_at(object_type(function), TYPE_VECTORCALL_OFFSET), &callback, sizeof callback);
-    return function;
-}
-
 static bool succeeded(py_object *result)
 {
     py.Py_DecRef(result);
@@ -106,7 +90,7 @@ static bool subscribe(int id, bool wanted)
     bool ok = true;
     for (size_t i = 0; i < COUNT_OF(EVENTS) && ok; i++) {
         int event = (int)python_take_integer(python_attribute(events, EVENTS[i].name));
-        py_object *callback = wanted ? new_callback(EVENTS[i].callback) : python_none();
+        py_object *callback = wanted ? python_callback_new(EVENTS[i].callback) : python_none();
         ok = callback && succeeded(py.PyObject_CallMethod(monitoring, "register_callback", "iiO", id, event, callback));
         py.Py_DecRef(callback);
         all |= wanted ? event : 0;
@@ -119,7 +103,7 @@ static const char *take_free_id(int not_this)
 {
     for (size_t i = 0; i < COUNT_OF(TOOL_IDS); i++) {
         int id = TOOL_IDS[i];
-        if (id != not_this && succeeded(py.PyObject_CallMethod(real_use_tool_id, "__call__", "is", id, "libprof"))) {
+        if (id != not_this && succeeded(py.PyObject_CallFunction(real_use_tool_id, "is", id, "libprof"))) {
             tool_id = id;
             return subscribe(id, true) ? NULL : "sys.monitoring refused our callbacks";
         }
@@ -139,8 +123,10 @@ static py_object *use_tool_id(py_object *self, py_object *args)
         subscribe(vacated, false);
         succeeded(py.PyObject_CallMethod(monitoring, "free_tool_id", "i", vacated));
         const char *problem = take_free_id(vacated);
-        if (problem)
+        if (problem) {
+            log_line("Python frames are no longer recorded: %s", problem);
             source_set_state(PB__SOURCE__SOURCE_PYTHON, PB__SOURCE_STATE__SOURCE_PARTIAL, problem);
+        }
     }
     return py.PyObject_CallObject(real_use_tool_id, args);
 }

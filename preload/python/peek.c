@@ -97,8 +97,8 @@ static ProtobufCBinaryData peek_text(const void *string, struct scratch *scratch
     if (!peek(header, string, 0, sizeof header))
         return pb_bytes("", 0);
     int state = int_at(header, UNICODE_STATE);
-    size_t width = (size_t)(state >> 2 & 7), length = (size_t)pointer_at(header, UNICODE_LENGTH);
-    bool is_compact = state >> 5 & 1, is_ascii = state >> 6 & 1;
+    size_t width = (size_t)(state >> UNICODE_WIDTH_SHIFT & 7), length = (size_t)pointer_at(header, UNICODE_LENGTH);
+    bool is_compact = state & UNICODE_IS_COMPACT, is_ascii = state & UNICODE_IS_ASCII;
     length = length < MAX_TEXT_CHARACTERS ? length : MAX_TEXT_CHARACTERS;
     uint8_t *text = scratch_take(scratch, length * (is_ascii ? 2 : 4) + 1), *out = text;
     if (!text || !is_compact || width > (is_ascii ? 1 : 4) ||

@@ -11,5 +11,8 @@ bool python_counts_threads_at_fork(void);
 /* From the parent's fork handler: calls `function` once Python has counted the threads. */
 void python_call_after_fork(void (*function)(void));
 
+/* In a fork child. */
+void python_become_child(void);
+
 /* With the GIL: starts recording Python frames. Returns false, having said why, if it cannot. */
 bool python_hooks_install(void);
