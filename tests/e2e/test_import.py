@@ -541,6 +541,15 @@ def test_limits_of_depth_and_threads(session):
     assert by_name(report["functions"])["recurse"]["calls"] == 4096
 
 
+def test_past_the_limit_of_names_steps_and_kernels_still_count(session):
+    filler = [span("python_function", f"a.py(1): {index:016000}", index - 9000, 1, tid=12) for index in range(2200)]
+    (session.folder / "trace.json").write_bytes(as_json(filler + training()))
+    session.prof("import", "trace.json", "-o", "run")
+    report = json.loads(session.prof("report", "--json", "run").stdout)
+    assert (report["ranks"][0]["steps"], report["ranks"][0]["gpu"]["kernels"]) == (3, 9)
+    assert report["losses"]["name_table_full"] > 0
+
+
 # Size
 
 PEAK_KIB = """import resource, subprocess, sys
@@ -584,6 +593,6 @@ def test_more_events_than_are_sorted_in_memory(session):
 
 @pytest.mark.long
 def test_a_gigabyte_stays_under_256_mib(session):
-    size, peak = import_long_trace(session, 460_000)
+    size, peak = import_long_trace(session, 480_000)
     print(f"{size / 1e9:.2f} GB imported in {peak / 2**20:.0f} MiB")
     assert size > 1e9 and peak < 256 << 20

@@ -71,9 +71,9 @@ static enum meaning pass_shown_by(const struct feed *feed, const struct trace_ev
 static void infer_pass(struct feed *feed, const struct trace_event *event)
 {
     enum meaning pass = pass_shown_by(feed, event);
-    if (!pass || !feed->lead->now_ns)
-        return;
     struct nesting *lead = feed->lead;
+    if (!pass || !lead || !lead->now_ns)
+        return;
     nesting_catch_up(lead, event->start_ns);
     const struct span *top = nesting_top(lead, STACK_FRAMES);
     if (top && top->name == feed->implied[pass]) {

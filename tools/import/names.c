@@ -8,9 +8,9 @@
 #include "proto/record.h"
 #include "tools/import/python_names.h"
 
-/* What a name takes besides its text, here and in the timeline, which keeps a copy. */
 enum {
-    NAME_OVERHEAD_BYTES = 400
+    NAME_OVERHEAD_BYTES = 400, /* what a name takes besides its text, here and in the timeline, which keeps a copy */
+    MAX_NUMBERED_STEPS = 10000,
 };
 
 /* The first pattern that fits is taken. */
@@ -70,7 +70,9 @@ struct trace_name *trace_names_add(struct trace_names *names, enum trace_kind ki
 void trace_names_init(struct trace_names *names)
 {
     *names = (struct trace_names){0};
-    trace_names_add(names, TRACE_IGNORED, "(unknown)", strlen("(unknown)"))->is_defined = true;
+    ARRAY_EXTEND(&names->by_id, 1);
+    for (enum trace_kind kind = 0; kind < TRACE_IGNORED; kind++)
+        names->unknown[kind] = trace_names_add(names, kind, "(unknown)", strlen("(unknown)"));
     names->unnumbered_step = trace_names_add(names, TRACE_LABEL, PROFILER_STEP_PREFIX, strlen(PROFILER_STEP_PREFIX));
 }
 
@@ -92,10 +94,12 @@ struct trace_name *trace_names_get(struct trace_names *names, enum trace_kind ki
         return name;
     /* Labels can be made up without end, and must not crowd out the names that the figures depend on. */
     bool is_range = kind == TRACE_LABEL || kind == TRACE_OPERATOR;
-    if (names->bytes > (is_range ? LIMIT_NAME_TABLE_BYTES / 4 * 3 : LIMIT_NAME_TABLE_BYTES)) {
+    bool is_full = names->bytes > (is_range ? LIMIT_NAME_TABLE_BYTES / 4 * 3 : LIMIT_NAME_TABLE_BYTES);
+    if (is_range && text_starts_with(text, PROFILER_STEP_PREFIX) && (is_full || ++names->steps > MAX_NUMBERED_STEPS))
+        return names->unnumbered_step;
+    if (is_full) {
         names->turned_away++;
-        return is_range && text_starts_with(text, PROFILER_STEP_PREFIX) ? names->unnumbered_step
-                                                                        : names->by_id.items[0];
+        return names->unknown[kind];
     }
     name = trace_names_add(names, kind, text, length);
     HASH_ADD_KEYPTR_BYHASHVALUE(hh, names->by_text[kind], name->text, length, hash, name);

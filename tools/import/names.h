@@ -43,10 +43,10 @@ struct trace_name {
 };
 
 struct trace_names {
-    ARRAY(struct trace_name *) by_id; /* 0 stands for those that there was no room for */
+    ARRAY(struct trace_name *) by_id; /* from 1 */
     struct trace_name *by_text[TRACE_IGNORED];
-    struct trace_name *unnumbered_step;
-    size_t bytes;
+    struct trace_name *unknown[TRACE_IGNORED], *unnumbered_step; /* stand for those that there is no room for */
+    size_t bytes, steps;
     uint64_t turned_away;
 };
 

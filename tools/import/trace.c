@@ -161,7 +161,7 @@ static void take_span(struct trace *trace, struct field *fields)
     trace->losses[LOSS_NAME_CUT] += text->was_cut && name->first_ns == UINT64_MAX;
     name->first_ns = event.start_ns < name->first_ns ? event.start_ns : name->first_ns;
     event.name = name->id;
-    event.kind = name->id ? name->kind : kind;
+    event.kind = name->kind;
     if (is_gpu_work(kind))
         place_on_stream(fields, &event);
     if (is_gpu_work(kind) || place_on_thread(trace, fields, &event))
@@ -212,7 +212,7 @@ static char *optimizer_marker(const struct trace *trace)
 {
     const struct trace_name *last = NULL;
     ARRAY_EACH (name, &trace->names.by_id)
-        if ((*name)->meaning == MEANS_OPTIMIZER_STEP && (!last || (*name)->first_ns > last->first_ns))
+        if (*name && (*name)->meaning == MEANS_OPTIMIZER_STEP && (!last || (*name)->first_ns > last->first_ns))
             last = *name;
     /* Without the label's final ".step", which as a marker would also match every function called `step`. */
     const char *class_name = last ? last->text + strlen(OPTIMIZER_STEP_PREFIX) : "";
