@@ -6,8 +6,13 @@
 /* Unassigned ids first, then those that CPython sets aside for kinds of tools, the likeliest to be wanted last. */
 static const int TOOL_IDS[] = {4, 3, 5, 0, 1, 2};
 
+enum {
+    SPARE_ID = 5
+};
+
 static py_object *monitoring, *real_use_tool_id;
 static int tool_id = -1;
+static bool has_spare_id;
 
 /* None is immortal in these versions, so the callbacks return it without counting the reference. */
 static py_object *on_enter(py_object *self, py_object *const *args, size_t count, py_object *keywords)
@@ -99,11 +104,45 @@ static bool subscribe(int id, bool wanted)
     return ok && succeeded(py.PyObject_CallMethod(monitoring, "set_events", "ii", id, all));
 }
 
+static bool take_id(int id)
+{
+    return succeeded(py.PyObject_CallFunction(real_use_tool_id, "is", id, "libprof"));
+}
+
+static void release_id(int id)
+{
+    subscribe(id, false);
+    succeeded(py.PyObject_CallMethod(monitoring, "free_tool_id", "i", id));
+}
+
+/* From 3.13, CPython forgets a function's instruction events at the moment that two tools first share any event in it.
+ * Beside us, pdb would bring that about itself, and stop a line late. So a second id, with no callback, shares one of
+ * our events from the start. */
+static void take_spare_id(void)
+{
+    has_spare_id = py.minor >= 13 && take_id(SPARE_ID);
+    py_object *events = has_spare_id ? python_attribute(monitoring, "events") : NULL;
+    if (events) {
+        int event = (int)python_take_integer(python_attribute(events, "PY_RESUME"));
+        succeeded(py.PyObject_CallMethod(monitoring, "set_events", "ii", SPARE_ID, event));
+    }
+    py.Py_DecRef(events);
+}
+
+static void release_spare_id_if_it_is(long long wanted)
+{
+    if (has_spare_id && wanted == SPARE_ID) {
+        has_spare_id = false;
+        release_id(SPARE_ID);
+    }
+}
+
 static const char *take_free_id(int not_this)
 {
     for (size_t i = 0; i < COUNT_OF(TOOL_IDS); i++) {
         int id = TOOL_IDS[i];
-        if (id != not_this && succeeded(py.PyObject_CallFunction(real_use_tool_id, "is", id, "libprof"))) {
+        release_spare_id_if_it_is(id);
+        if (id != not_this && take_id(id)) {
             tool_id = id;
             return subscribe(id, true) ? NULL : "sys.monitoring refused our callbacks";
         }
@@ -115,13 +154,14 @@ static const char *take_free_id(int not_this)
 static py_object *use_tool_id(py_object *self, py_object *args)
 {
     (void)self;
-    py_object *wanted = py.PyTuple_Size(args) > 0 ? py.PyTuple_GetItem(args, 0) : NULL;
-    py.Py_IncRef(wanted);
-    if (python_take_integer(wanted) == tool_id && tool_id >= 0) {
+    py_object *first = py.PyTuple_Size(args) > 0 ? py.PyTuple_GetItem(args, 0) : NULL;
+    py.Py_IncRef(first);
+    long long wanted = python_take_integer(first);
+    release_spare_id_if_it_is(wanted);
+    if (wanted == tool_id && tool_id >= 0) {
         int vacated = tool_id;
         tool_id = -1;
-        subscribe(vacated, false);
-        succeeded(py.PyObject_CallMethod(monitoring, "free_tool_id", "i", vacated));
+        release_id(vacated);
         const char *problem = take_free_id(vacated);
         if (problem) {
             log_line("Python frames are no longer recorded: %s", problem);
@@ -143,5 +183,6 @@ const char *monitoring_hook_install(void)
     if (function)
         py.PyObject_SetAttrString(monitoring, "use_tool_id", function);
     py.Py_DecRef(function);
+    take_spare_id();
     return take_free_id(-1);
 }
