@@ -17,12 +17,7 @@ enum {
 
 static bool refuse(struct connection *connection, char *reason)
 {
-    Pb__ToProcess refusal = PB__TO_PROCESS__INIT;
-    refusal.body_case = PB__TO_PROCESS__BODY_REFUSED;
-    refusal.refused = true;
-    if (reason)
-        connection_notify(connection, reason);
-    connection_send(connection, &refusal);
+    connection_refuse(connection, reason);
     free(reason);
     return false;
 }

@@ -53,7 +53,8 @@ void connection_trim_inboxes(void)
             return;
         if (fullest->client)
             client_cut_off(fullest->client, -E2BIG);
-        fullest->is_done = true;
+        else
+            fullest->is_done = true;
         empty_inbox(fullest);
     }
 }
@@ -109,6 +110,19 @@ void connection_notify(struct connection *connection, const char *line)
     connection_send(connection, &message);
 }
 
+void connection_refuse(struct connection *connection, const char *reason)
+{
+    Pb__ToProcess refusal = PB__TO_PROCESS__INIT;
+    refusal.body_case = PB__TO_PROCESS__BODY_REFUSED;
+    refusal.refused = true;
+    if (reason)
+        connection_notify(connection, reason);
+    connection_send(connection, &refusal);
+    shutdown(connection->fd, SHUT_WR);
+    connection->is_refused = true;
+    connection->opened_ns = run_clock_now();
+}
+
 static ssize_t receive(struct connection *connection, uint8_t *bytes, size_t capacity)
 {
     _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(MAX_PASSED_FDS * sizeof(int))];
@@ -123,7 +137,7 @@ static ssize_t receive(struct connection *connection, uint8_t *bytes, size_t cap
         for (size_t i = 0; i < count; i++) {
             int fd;
             memcpy(&fd, CMSG_DATA(header) + i * sizeof fd, sizeof fd);
-            if (connection->passed_fd < 0 && !connection->client)
+            if (connection->passed_fd < 0 && !connection->client && !connection->is_refused)
                 connection->passed_fd = fd;
             else
                 close(fd);
@@ -140,7 +154,7 @@ static size_t take_messages(struct connection *connection, const uint8_t *bytes,
     static struct scratch scratch = {unpacking, UNPACKING_BYTES};
     const struct scratch unused = scratch;
     size_t offset = 0;
-    while (!connection->is_done) {
+    while (!connection->is_done && !connection->is_refused) {
         ssize_t size = framing_peek(bytes + offset, length - offset);
         if (size >= 0 && (size_t)size > length - offset)
             break;
@@ -148,11 +162,11 @@ static size_t take_messages(struct connection *connection, const uint8_t *bytes,
         Pb__ToCollector *message = size < 0 ? NULL
                                             : pb__to_collector__unpack(&allocator, (size_t)size - FRAMING_BYTES,
                                                                        bytes + offset + FRAMING_BYTES);
-        connection->is_done = !client_take_message(connection, message);
+        connection->is_done = !client_take_message(connection, message) && !connection->is_refused;
         scratch = unused;
         offset += size < 0 ? 0 : (size_t)size;
     }
-    return offset;
+    return connection->is_refused ? length : offset;
 }
 
 bool connection_read(struct connection *connection)

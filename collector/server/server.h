@@ -43,10 +43,10 @@ struct client {
 struct connection {
     int fd, passed_fd;
     pid_t peer;
-    uint64_t opened_ns;
+    uint64_t opened_ns; /* or refused */
     ARRAY(uint8_t) inbox;
     struct client *client; /* NULL before Hello and after Goodbye */
-    bool awaits_receipt, is_done;
+    bool awaits_receipt, is_refused, is_done;
     struct connection *next, *prev;
 };
 
@@ -70,9 +70,14 @@ void connection_trim_inboxes(void);
 
 void connection_send(struct connection *connection, const Pb__ToProcess *message);
 void connection_notify(struct connection *connection, const char *line);
+
+/* Tells the process to stop, and why unless `reason` is NULL. What it still sends is thrown away for a while: if we
+ * hung up at once, its next write would fail before it had read the reason. */
+void connection_refuse(struct connection *connection, const char *reason);
+
 void connection_free(struct connection *connection);
 
-/* client.c. Returns false if the connection should be dropped. */
+/* client.c. Returns false if no more should be taken from the connection. */
 bool client_take_message(struct connection *connection, Pb__ToCollector *message);
 int client_take_names(struct client *client, uint32_t offset, const uint8_t *table, size_t length);
 int client_take_batch(struct client *client, Pb__Batch *batch);
