@@ -1,0 +1,32 @@
+/* Each test runs in a process of its own. In a looped test `_i` is the seed, and Check names it on failure. */
+#pragma once
+
+#include <check.h>
+#include <stdint.h>
+
+void add_codec_tests(TCase *tests);
+void add_frames_tests(TCase *tests);
+void add_repair_tests(TCase *tests);
+void add_sender_tests(TCase *tests);
+void add_settings_tests(TCase *tests);
+void add_store_tests(TCase *tests);
+
+/* ck_assert() writes to a file even when it passes, which is too slow for a loop over events. */
+#define EXPECT(condition)                                                                                              \
+    do {                                                                                                               \
+        if (!(condition))                                                                                              \
+            ck_abort_msg("expected %s", #condition);                                                                   \
+    } while (0)
+
+/* A path in a folder that is empty when the test begins. It stands until the next call. */
+const char *test_path(const char *name);
+
+struct random {
+    unsigned short state[3];
+};
+
+struct random random_from(int seed);
+uint64_t random_below(struct random *random, uint64_t bound);
+
+/* Of any length in bits, so that small numbers are as likely as large ones. */
+uint64_t random_number(struct random *random);
