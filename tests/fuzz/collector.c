@@ -1,0 +1,84 @@
+#include "tests/fuzz/collector.h"
+
+#include <assert.h>
+#include <sys/socket.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "collector/server/run_clock.h"
+#include "collector/store/run.h"
+
+static uint64_t later_ns(void)
+{
+    return run_clock_now() + 60 * NS_PER_S;
+}
+
+void collector_begin(void)
+{
+    server.directory = fresh_folder();
+}
+
+struct peer collector_connect(void)
+{
+    int ends[2];
+    int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends);
+    assert(!error);
+    return (struct peer){ends[0], connection_open(ends[1])};
+}
+
+void collector_feed(struct peer peer, struct input bytes, int passed_fd)
+{
+    struct iovec data = {(void *)bytes.data, bytes.size};
+    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
+    _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(int))] = {0};
+    if (passed_fd >= 0) {
+        struct cmsghdr header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(control, &header, sizeof header);
+        memcpy(control + CMSG_LEN(0), &passed_fd, sizeof passed_fd);
+        message.msg_control = control;
+        message.msg_controllen = sizeof control;
+    }
+    sendmsg(peer.fd, &message, MSG_NOSIGNAL);
+    connection_read(peer.connection);
+}
+
+void collector_tick(void)
+{
+    struct job *job;
+    DL_FOREACH (server.jobs, job)
+        hangs_watch(job, later_ns());
+    jobs_flush(run_clock_now(), true);
+}
+
+void collector_disconnect(struct peer peer)
+{
+    close(peer.fd);
+    connection_free(peer.connection);
+}
+
+static void check_runs(void)
+{
+    path_list folders = runs_in(server.directory);
+    ARRAY_EACH (folder, &folders) {
+        struct run run = {0};
+        char *problem = run_read(&run, *folder);
+        assert(!problem);
+        ARRAY_EACH (part, &run.parts)
+            assert((*part)->info->closed && !(*part)->damaged_frames && !(*part)->info->storage_error);
+        run_free(&run);
+    }
+    path_list_free(&folders);
+}
+
+void collector_end(void)
+{
+    struct job *job;
+    DL_FOREACH (server.jobs, job) {
+        struct client *client, *next;
+        DL_FOREACH_SAFE (job->clients, client, next)
+            ending_settle(client, later_ns());
+    }
+    jobs_flush(run_clock_now(), true);
+    assert(!server.jobs && !server.client_count && !server.connection_count);
+    check_runs();
+}

@@ -1,0 +1,18 @@
+# `make fuzz` runs each of FUZZERS for FUZZ_SECONDS. Corpora, logs and failing inputs stay in $(BUILD)/fuzz/NAME/.
+FUZZERS ?= socket ring segments
+FUZZ_SECONDS ?= 300
+FUZZ_CFLAGS := -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+
+.PHONY: fuzz fuzz-programs
+fuzz: fuzz-programs
+	@set -e; for name in $(FUZZERS); do tests/fuzz/run $(BUILD)/fuzz $$name $(FUZZ_SECONDS); done
+
+fuzz-programs:
+	@tests/setup/system-packages $(BUILD_PACKAGES) clang libclang-rt-dev
+	@$(MAKE) -s -j$(JOBS) BUILD=$(BUILD)/fuzz CC=clang CFLAGS="$(FUZZ_CFLAGS)" $(FUZZERS:%=$(BUILD)/fuzz/fuzz-%)
+
+# Both programs, without their entry points.
+$(BUILD)/fuzzed.a: $(filter-out %/main.o,$(call objects,collector/server tools))
+$(BUILD)/fuzz-%: $(addprefix $(BUILD)/obj/tests/fuzz/,%.o support.o sample.o collector.o) $(BUILD)/fuzzed.a \
+		$(COLLECTOR_ARCHIVE) $(PROTO_ARCHIVE)
+	$(CC) $(CFLAGS) -fsanitize=fuzzer -pthread -o $@ $^ $(STATIC_LIBRARIES)
