@@ -164,6 +164,8 @@ static const struct rule RULES[] = {
     {"*/torch/autograd/profiler.py", " __enter__ ", "self", enter_profiler_context, NULL, NULL},
     {"*/torch/autograd/profiler.py", " __exit__ ", "self", exit_profiler_context, reclaim_cupti, NULL},
     {"*/torch/autograd/profiler.py", " _prepare_trace ", "self", yield_cupti, NULL, NULL},
+    {"*/torch/profiler/_cuspy/core.py", " _subscribe_locked ", "self", yield_cupti, NULL, NULL},
+    {"*/torch/profiler/_cuspy/core.py", " _release_subscriber_if_idle ", "self", NULL, reclaim_cupti, NULL},
     {"*lightning*/profilers/*.py", " start ", "action_name", start_action, NULL, NULL},
     {"*lightning*/profilers/*.py", " stop ", "action_name", stop_action, NULL, NULL},
     {"*/torch/optim/optimizer.py", " wrapper ", "args", identify_optimizer, NULL, NULL},

@@ -86,6 +86,7 @@ def calls():
         "control": (["calls"], {}),
         "libprof": (["calls"], PRELOAD),
         "VizTracer": (["calls", "viztracer"], {}),
+        "VizTracer with ignore_c_function": (["calls", "viztracer", "ignore_c_function"], {}),
     }
     for python in PYTHONS:
         figures = take_turns(python, contestants, rounds=200)

@@ -1,6 +1,6 @@
 """One contestant of the benchmark. It stays alive, and times one short round for each line on its input.
 
-usage: worker.py calls|launches|step [viztracer]
+usage: worker.py calls|launches|step [viztracer [OPTION...]]
 """
 
 import sys
@@ -60,10 +60,10 @@ def trainer():
 
 def main():
     one_round = {"calls": lambda: call_round, "launches": launcher, "step": trainer}[sys.argv[1]]()
-    if sys.argv[2:] == ["viztracer"]:
+    if sys.argv[2:3] == ["viztracer"]:
         from viztracer import VizTracer
 
-        tracer = VizTracer(verbose=0, ignore_c_function=True)
+        tracer = VizTracer(verbose=0, **dict.fromkeys(sys.argv[3:], True))
         tracer.start()
     for _ in sys.stdin:
         print(one_round(), flush=True)
