@@ -77,6 +77,19 @@ static void write_frames(Pb__StackFrame *const *frames, size_t count)
     }
 }
 
+/* Only those inside the innermost Python frame: the rest is the interpreter running the frames already shown. */
+static void write_native_frames(const Pb__ThreadStack *stack)
+{
+    size_t first = 0;
+    for (size_t i = 0; i < stack->n_native_frames; i++) {
+        const Pb__Name *name = stack->native_frames[i]->name;
+        if (name && text_starts_with(phrase_keep(text_from_field(name->text)), "_PyEval_EvalFrameDefault"))
+            first = i + 1;
+    }
+    if (first < stack->n_native_frames)
+        write_frames(stack->native_frames + first, stack->n_native_frames - first);
+}
+
 static void write_group(const struct place *places, size_t count)
 {
     ARRAY(uint32_t) numbers = {0};
@@ -100,7 +113,7 @@ static void write_group(const struct place *places, size_t count)
                       : stack->asleep    ? ", asleep"
                                          : ", running");
         write_frames(stack->frames, stack->n_frames);
-        write_frames(stack->native_frames, stack->n_native_frames);
+        write_native_frames(stack);
     }
     if (!position->n_stacks)
         puts("  no open frames");

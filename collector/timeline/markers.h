@@ -28,7 +28,7 @@ enum marker {
     MARKER_DATA,  /* other time spent on a loader */
     MARKER_FORWARD,
     MARKER_COMPILED_CALL, /* a forward pass, unless an optimizer makes it for its own arithmetic */
-    MARKER_DDP_FORWARD, /* the next backward ends in an all-reduce that Python does not see */
+    MARKER_DDP_FORWARD,   /* the next backward ends in an all-reduce that Python does not see */
     MARKER_BACKWARD,
     MARKER_ENGINE, /* the frame that calls autograd's C++ engine. It is a backward pass too */
     MARKER_OPTIMIZER_STEP,

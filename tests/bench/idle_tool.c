@@ -1,12 +1,15 @@
-/* A CUPTI client that asks for launch callbacks and kernel records, and does nothing with them. Against it, the benchmark
- * tells libprof's work from the simulator's. */
+/* A CUPTI client that asks for launch callbacks and kernel records, and does nothing with them. Against it, the
+ * benchmark tells libprof's work from the simulator's. */
 #include <cupti.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { BUFFER_BYTES = 512 << 10, FLUSH_US = 200000 };
+enum {
+    BUFFER_BYTES = 512 << 10,
+    FLUSH_US = 200000
+};
 
 static void *cupti;
 

@@ -81,3 +81,22 @@ def test_every_operation_has_an_arrow_from_its_own_launch(session):
         ["delta", "GPU 0 stream 21", "cudaGraphLaunch", "replays"],
         ["gamma", "GPU 0 stream 21", "cudaGraphLaunch", "replays"],
     ]
+
+
+def test_a_large_run_is_cut_down_and_says_how_to_get_the_rest(session):
+    session.script("def tiny(): pass\nfor _ in range(600_000): tiny()", "heavy.py")
+    source = """
+        import sys, heavy
+        def one_step():
+            for _ in range(int(sys.argv[1])): heavy.tiny()
+        for _ in range(8): one_step()
+    """
+    env = {"LIBPROF_STEP": "one_step", "LIBPROF_OVERFLOW": "wait"}
+    session.python(source, 10, env=env)
+    assert "--all keeps it" in session.prof("export", "-o", "folded").stderr
+    assert session.query("SELECT count(*) FROM slice WHERE name = 'tiny'") == [[["80"]]]
+    assert session.prof("export", "--all", "-o", "/dev/null").stderr.startswith("Wrote 60")
+
+    session.python(source, 1_000_000, env=env)
+    said = session.prof("export", "-o", "/dev/null").stderr
+    assert said.startswith("Wrote 2,000,") and "steps 6:9 only" in said

@@ -50,7 +50,9 @@ def test_a_pause_that_ends_is_a_stall_and_an_idle_process_is_neither(session):
     assert "running again, after a stall" in job.stderr.readline()
 
     def has_idled(report):
-        return any(f["name"] == "awaits_input" and f["calls"] == 2 and f["total_ms"] > 7000 for f in report["functions"])
+        return any(
+            f["name"] == "awaits_input" and f["calls"] == 2 and f["total_ms"] > 7000 for f in report["functions"]
+        )
 
     report = session.report_when(has_idled, "idle time")
     assert report["state"] == "running"

@@ -62,7 +62,8 @@ def check_launched(session, done):
 
 
 @pytest.mark.parametrize(
-    "launcher", ["ddp", pytest.param("mp.spawn", marks=pytest.mark.long), pytest.param("ddp_spawn", marks=pytest.mark.long)]
+    "launcher",
+    ["ddp", pytest.param("mp.spawn", marks=pytest.mark.long), pytest.param("ddp_spawn", marks=pytest.mark.long)],
 )
 def test_ranks_under_python_launchers(session, launcher):
     check_launched(session, session.run(sys.executable, PROGRAMS / "launched.py", launcher))

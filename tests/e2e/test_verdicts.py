@@ -121,8 +121,12 @@ def test_blame_follows_a_chain_of_groups_to_its_source(session, fault):
     job = session.start(*torchrun(3, CHAIN, fault), env={"LIBPROF_STEP": "one_step", "LIBPROF_HANG": "5s"})
     if fault == "slow":
         job.communicate()
-    report = session.report_when(lambda report: report["state"] != "running" and report["ranks"][-1]["steps"], "the end")
-    check(report, "straggler" if fault == "slow" else "hang", "planted_delay", [line_of(CHAIN, "time.sleep")], 2, rank=2)
+    report = session.report_when(
+        lambda report: report["state"] != "running" and report["ranks"][-1]["steps"], "the end"
+    )
+    check(
+        report, "straggler" if fault == "slow" else "hang", "planted_delay", [line_of(CHAIN, "time.sleep")], 2, rank=2
+    )
     assert [finding["rank"] for finding in report["findings"] if finding["kind"] in ACCUSATIONS] == [2]
 
 

@@ -24,9 +24,11 @@ struct cause cause_find(const struct sites *sites, uint32_t covered_steps, const
             current = (struct cause){.site = *site};
             worst_line_ns = 0;
         }
-        double usual_ns = baseline ? baseline_share * measured_ns(sites_find(baseline, site->function, site->line), measure) : 0;
+        double usual_ns =
+            baseline ? baseline_share * measured_ns(sites_find(baseline, site->function, site->line), measure) : 0;
         double excess_ns = measured_ns(site, measure) - usual_ns;
-        /* Lines that are not much worse than usual are the function's ordinary work. Without a baseline, each stands alone. */
+        /* Lines that are not much worse than usual are the function's ordinary work. Without a baseline, each stands
+         * alone. */
         bool adds_up = baseline && excess_ns > usual_ns;
         if (excess_ns > worst_line_ns) {
             worst_line_ns = excess_ns;
@@ -76,7 +78,8 @@ const char *cause_text(const struct cause *cause, const struct rank *rank, int m
                       : site->allocation_ns > half_ns                       ? "allocating GPU memory in"
                       : site->asleep_ns > site->running_ns && site->asleep_ns > half_ns / 2 ? "asleep in"
                                                                                             : "in";
-    const char *where = cause->worker ? phrase(", in rank %u's worker %u", rank->number, cause->worker->info->status->worker_id) : "";
+    const char *where =
+        cause->worker ? phrase(", in rank %u's worker %u", rank->number, cause->worker->info->status->worker_id) : "";
     return phrase("%s %s%s", how, site_text(site), where);
 }
 
@@ -88,5 +91,6 @@ double starved_share(const struct process *process, struct step_range steps)
         first--;
     if (last->run_delay_ns == first->run_delay_ns)
         return (double)last->run_delay_ns / fmax((double)minus_or_zero(last->end_ns, process->info->start_ns), 1);
-    return (double)minus_or_zero(last->run_delay_ns, first->run_delay_ns) / fmax((double)minus_or_zero(last->end_ns, first->end_ns), 1);
+    return (double)minus_or_zero(last->run_delay_ns, first->run_delay_ns) /
+           fmax((double)minus_or_zero(last->end_ns, first->end_ns), 1);
 }

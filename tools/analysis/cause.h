@@ -4,7 +4,11 @@
 #include "tools/analysis/findings.h"
 #include "tools/analysis/series.h"
 
-enum { ANY_WORK = -1, GPU_TIME = -2, GPU_IDLE_TIME = -3 };
+enum {
+    ANY_WORK = -1,
+    GPU_TIME = -2,
+    GPU_IDLE_TIME = -3
+};
 
 struct cause {
     struct site site; /* `function` is NULL if none was found */

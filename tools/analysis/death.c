@@ -7,28 +7,34 @@
 #include "tools/terminal.h"
 
 /* An exception that ends a process may be followed by a long clean-up. One much older was caught. */
-enum { EXCEPTION_FATAL_WITHIN_S = 120 };
+enum {
+    EXCEPTION_FATAL_WITHIN_S = 120
+};
 
 static const Pb__Exception *fatal_exception(const struct process *process)
 {
     const Pb__Exception *exception = process->info->exception;
-    bool is_last_word = exception && exception->text && exception->step + process->step_offset >= process->steps.count &&
-                        minus_or_zero(process_end_ns(process), exception->time_ns) < EXCEPTION_FATAL_WITHIN_S * NS_PER_S;
+    bool is_last_word =
+        exception && exception->text && exception->step + process->step_offset >= process->steps.count &&
+        minus_or_zero(process_end_ns(process), exception->time_ns) < EXCEPTION_FATAL_WITHIN_S * NS_PER_S;
     /* Python exits with 1 after an uncaught one. Any other code was the program's own choice. */
     bool chose_its_code = process->info->ending == PB__ENDING__ENDING_EXIT && process->info->code != 1;
     return is_last_word && !chose_its_code ? exception : NULL;
 }
 
-/* When it began to die. A killed process's socket may close after its peers have noticed, so it goes by its last event. */
+/* When it began to die. A killed process's socket may close after its peers have noticed, so it goes by its last event.
+ */
 static uint64_t failure_ns(const struct job *job, const struct process *process)
 {
     const Pb__Exception *exception = fatal_exception(process);
     const Pb__Process *info = process->info;
-    bool was_asked_to_stop = info->ending == PB__ENDING__ENDING_SIGNAL && (info->code == SIGTERM || info->code == SIGINT);
+    bool was_asked_to_stop =
+        info->ending == PB__ENDING__ENDING_SIGNAL && (info->code == SIGTERM || info->code == SIGINT);
     uint64_t time_ns = exception ? exception->time_ns : process_end_ns(process);
-    if (!exception && !was_asked_to_stop && info->ending != PB__ENDING__ENDING_EXIT && info->position && info->position->n_stacks &&
-        info->position->wait == PB__WAIT__WAIT_NONE) {
-        uint64_t last_event_ns = info->position->stacks[0]->last_event_ns, earliest_ns = minus_or_zero(time_ns, NS_PER_S);
+    if (!exception && !was_asked_to_stop && info->ending != PB__ENDING__ENDING_EXIT && info->position &&
+        info->position->n_stacks && info->position->wait == PB__WAIT__WAIT_NONE) {
+        uint64_t last_event_ns = info->position->stacks[0]->last_event_ns,
+                 earliest_ns = minus_or_zero(time_ns, NS_PER_S);
         time_ns = last_event_ns > earliest_ns ? last_event_ns : earliest_ns;
     }
     return job_time(job, process, time_ns);
@@ -59,22 +65,26 @@ static const char *memory_text(const struct process *process)
 static void say_cause(struct finding *finding, const struct process *process)
 {
     const Pb__Exception *exception = fatal_exception(process);
-    const Pb__StackFrame *frame = exception && exception->origin && exception->origin->name ? exception->origin
-                                                                                            : culprit_frame_of_position(process->info->position);
+    const Pb__StackFrame *frame = exception && exception->origin && exception->origin->name
+                                      ? exception->origin
+                                      : culprit_frame_of_position(process->info->position);
     finding_blame_frame(finding, frame);
     if (exception)
-        finding_say(finding, "%s", phrase_shortened(phrase("%.*s", (int)strcspn(exception->text, "\n"), exception->text), 300));
+        finding_say(finding, "%s",
+                    phrase_shortened(phrase("%.*s", (int)strcspn(exception->text, "\n"), exception->text), 300));
     const char *place = frame ? phrase(" in %s,", phrase_keep(culprit_frame_text(frame))) : "";
     if (frame || process->info->status->resident_bytes)
         finding_say(finding, "It was%s using %s.", place, memory_text(process));
     if (!exception && process->info->ending == PB__ENDING__ENDING_SIGNAL && process->info->code == SIGKILL)
-        finding_say(finding, "SIGKILL comes from the kernel when memory runs out (see dmesg), or from a scheduler or a user.");
+        finding_say(finding,
+                    "SIGKILL comes from the kernel when memory runs out (see dmesg), or from a scheduler or a user.");
 }
 
 static bool ran_out_of_gpu_memory(const Pb__Exception *exception)
 {
-    return exception && (strstr(exception->text, "CUDA out of memory") || strstr(exception->text, "CUDA error: out of memory") ||
-                         strstr(exception->text, "OutOfMemoryError"));
+    return exception &&
+           (strstr(exception->text, "CUDA out of memory") || strstr(exception->text, "CUDA error: out of memory") ||
+            strstr(exception->text, "OutOfMemoryError"));
 }
 
 void find_death(const struct job *job, findings *list)
@@ -83,19 +93,23 @@ void find_death(const struct job *job, findings *list)
     bool *followed = allocate(job->ranks.count, sizeof *followed);
     ARRAY_EACH (rank, &job->ranks) {
         followed[rank - job->ranks.items] = process_has_died(rank->process);
-        if (process_has_died(rank->process) && (!first || failure_ns(job, rank->process) < failure_ns(job, first->process)))
+        if (process_has_died(rank->process) &&
+            (!first || failure_ns(job, rank->process) < failure_ns(job, first->process)))
             first = rank;
     }
     if (first) {
         followed[first - job->ranks.items] = false;
         const struct process *worker = killed_worker(job, first), *process = worker ? worker : first->process;
         const Pb__Exception *exception = fatal_exception(process);
-        const char *how = ran_out_of_gpu_memory(exception) ? "ran out of GPU memory" : exception ? "raised an exception" : process_ending_text(process);
+        const char *how = ran_out_of_gpu_memory(exception) ? "ran out of GPU memory"
+                          : exception                      ? "raised an exception"
+                                                           : process_ending_text(process);
 
         struct finding *finding = finding_add(list, "death", first);
         finding->ends_job = true;
         finding->since_step = first->process->steps.count ? (int64_t)first->process->steps.count : -1;
-        finding_say(finding, "DIED%s. Rank %u%s %s.", finding->since_step >= 0 ? phrase(" in step %zu", first->process->steps.count) : "", first->number,
+        finding_say(finding, "DIED%s. Rank %u%s %s.",
+                    finding->since_step >= 0 ? phrase(" in step %zu", first->process->steps.count) : "", first->number,
                     worker ? phrase("'s worker %u", worker->info->status->worker_id) : "", how);
         say_cause(finding, process);
         if (ranks_text(job, followed))

@@ -17,7 +17,7 @@ struct finding {
     uint32_t line;
     double cost_ns; /* per step; 0 if unknown */
     bool ends_job;  /* a hang or a death comes before any cost */
-    bool is_aside; /* worth knowing, but no fault of the job's */
+    bool is_aside;  /* worth knowing, but no fault of the job's */
     bool is_repeat; /* an earlier finding has told it as its cause */
 };
 

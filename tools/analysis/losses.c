@@ -20,7 +20,8 @@ static const struct {
     [LOSS_GPU_DROPPED] = {"GPU record", "dropped by CUPTI, for lack of buffers", false},
     [LOSS_GPU_BAD_TIME] = {"GPU record", "delivered with no times, or impossible ones", false},
     [LOSS_GPU_UNREADABLE] = {"GPU record", "in a part of a buffer that CUPTI could not read back", false},
-    [LOSS_GPU_UNDELIVERED] = {"GPU record", "launched, but still held by CUPTI at the end, or given to another tool", false},
+    [LOSS_GPU_UNDELIVERED] = {"GPU record", "launched, but still held by CUPTI at the end, or given to another tool",
+                              false},
     [LOSS_COLLECTOR_GONE] = {"record", "sent to a collector that died before it stored them", false},
     [LOSS_MALFORMED] = {"message", "malformed or past a limit, and all that would have followed", false},
     [LOSS_RANGE_NAMES] = {"range", "past the limit of 100,000 distinct names. They show as (other ranges)", true},
@@ -100,10 +101,12 @@ static void add_parts(struct losses *losses, const struct job *job)
     }
 }
 
-/* At a death the collector counts every launch that has no record. The process may have counted some of those itself. */
+/* At a death the collector counts every launch that has no record. The process may have counted some of those itself.
+ */
 static uint64_t counted_twice(const Pb__Process *info)
 {
-    uint64_t by_collector = info->n_losses > LOSS_GPU_UNDELIVERED ? info->losses[LOSS_GPU_UNDELIVERED] : 0, by_process = 0;
+    uint64_t by_collector = info->n_losses > LOSS_GPU_UNDELIVERED ? info->losses[LOSS_GPU_UNDELIVERED] : 0,
+             by_process = 0;
     for (size_t kind = LOSS_GPU_DROPPED; kind <= LOSS_GPU_UNDELIVERED && kind < info->status->n_losses; kind++)
         by_process += info->status->losses[kind];
     return by_collector < by_process ? by_collector : by_process;

@@ -6,7 +6,9 @@
 #include "tools/analysis/cause.h"
 #include "tools/terminal.h"
 
-enum { FEWEST_STEPS = 3 };
+enum {
+    FEWEST_STEPS = 3
+};
 
 struct subject {
     const struct job *job;
@@ -64,7 +66,9 @@ static double garbage_cost(const struct subject *subject)
 static double idle_cost(const struct subject *subject)
 {
     const struct gpu_figures *gpu = &subject->gpu;
-    return fmax((double)gpu->idle_ns - (double)gpu->idle_during_ns[PHASE_DATA] - (double)gpu->idle_during_ns[PHASE_GC], 0) / steps_in(subject);
+    return fmax((double)gpu->idle_ns - (double)gpu->idle_during_ns[PHASE_DATA] - (double)gpu->idle_during_ns[PHASE_GC],
+                0) /
+           steps_in(subject);
 }
 
 /* A sync costs what the host could have run ahead by, as far as the GPU then went idle. */
@@ -103,7 +107,8 @@ static bool is_told(const findings *list, const char *kind, const struct rank *r
 }
 
 /* Adds a finding for the selected rank on which this costs most. Returns NULL if there is none. */
-static struct finding *add_worst(const struct job *job, findings *list, const char *kind, cost_function *cost, struct subject *worst)
+static struct finding *add_worst(const struct job *job, findings *list, const char *kind, cost_function *cost,
+                                 struct subject *worst)
 {
     *worst = (struct subject){0};
     ARRAY_EACH (rank, &job->ranks) {
@@ -140,7 +145,8 @@ static const char *find_onset(struct finding *finding, struct subject *subject, 
     size_t count = step_count(subject->steps);
     double *values = phase_series(subject, phase);
     size_t rise = series_find_rise(values, count);
-    double before_ns = series_mean(values, rise), after_ns = series_mean(values + rise, count - rise), mean_ns = series_mean(values, count);
+    double before_ns = series_mean(values, rise), after_ns = series_mean(values + rise, count - rise),
+           mean_ns = series_mean(values, count);
     free(values);
     if (!rise || after_ns < 4 * before_ns)
         return "";
@@ -158,12 +164,14 @@ static void find_slow_phase(const struct job *job, findings *list, enum phase ph
 {
     struct subject subject;
     bool is_input = phase == PHASE_DATA;
-    struct finding *finding = add_worst(job, list, is_input ? "input" : "gc", is_input ? input_cost : garbage_cost, &subject);
+    struct finding *finding =
+        add_worst(job, list, is_input ? "input" : "gc", is_input ? input_cost : garbage_cost, &subject);
     if (!finding)
         return;
     const char *since = find_onset(finding, &subject, phase);
     struct cause cause = blame(finding, &subject, phase);
-    finding_say(finding, is_input ? "SLOW INPUT%s: %s/step waiting for data%s." : "GARBAGE COLLECTION%s takes %s/step%s.", since,
+    finding_say(finding,
+                is_input ? "SLOW INPUT%s: %s/step waiting for data%s." : "GARBAGE COLLECTION%s takes %s/step%s.", since,
                 phrase_duration(finding->cost_ns), on_rank(&subject));
     finding_say(finding, "Mostly %s.", cause_text(&cause, subject.rank, phase));
     if (is_input && !subject.rank->workers.count)
@@ -209,10 +217,12 @@ static void find_recompiles(const struct job *job, findings *list)
             *ARRAY_PUSH(&steps) = step;
     finding->since_step = steps.count ? (int64_t)steps.items[0] : -1;
     struct cause cause = blame(finding, &subject, SITE_COMPILE);
-    finding_say(finding, "RECOMPILING in %s %s took %s%s.", steps.count > 1 ? "steps" : "step", phrase_numbers(steps.items, steps.count),
-                phrase_duration(subject.cost_ns * steps_in(&subject)), on_rank(&subject));
+    finding_say(finding, "RECOMPILING in %s %s took %s%s.", steps.count > 1 ? "steps" : "step",
+                phrase_numbers(steps.items, steps.count), phrase_duration(subject.cost_ns * steps_in(&subject)),
+                on_rank(&subject));
     if (cause.site.function)
-        finding_say(finding, "For the call in %s. TORCH_LOGS=recompiles says which guard failed.", site_text(&cause.site));
+        finding_say(finding, "For the call in %s. TORCH_LOGS=recompiles says which guard failed.",
+                    site_text(&cause.site));
     ARRAY_FREE(&steps);
 }
 
@@ -222,8 +232,9 @@ static void find_contention(const struct job *job, findings *list)
     struct finding *finding = add_worst(job, list, "contention", contention_cost, &subject);
     if (!finding)
         return;
-    finding_say(finding, "The machine is busy: rank %u had no core for %.0f %% of the time, which inflates every figure.", subject.rank->number,
-                100 * subject.cost_ns / subject.step_ns);
+    finding_say(finding,
+                "The machine is busy: rank %u had no core for %.0f %% of the time, which inflates every figure.",
+                subject.rank->number, 100 * subject.cost_ns / subject.step_ns);
     /* That time is already inside every phase and every other finding, so it has no cost of its own. */
     finding->cost_ns = 0;
     finding->rank = NULL;

@@ -42,8 +42,8 @@ static const char *wait_text(const Pb__Position *position)
 {
     const Pb__Collective *collective = position->collective;
     const char *name = !collective ? "a collective"
-                                   : phrase("%s%s%s", text_or(collective->operation, "a collective"), collective->module ? " of " : "",
-                                            text_or(collective->module, ""));
+                                   : phrase("%s%s%s", text_or(collective->operation, "a collective"),
+                                            collective->module ? " of " : "", text_or(collective->module, ""));
     return position->wait == PB__WAIT__WAIT_COLLECTIVE ? phrase("in %s", name) : "for the GPU";
 }
 
@@ -80,20 +80,23 @@ static const struct rank *find_culprit(const struct scene *scene, bool *also_stu
     const struct rank *ranks = scene->job->ranks.items;
     size_t count = scene->job->ranks.count, worst = 0, company = 0;
     for (size_t i = 1; i < count; i++) {
-        int guilt = guilt_of(&ranks[i], scene->positions[i]), worst_guilt = guilt_of(&ranks[worst], scene->positions[worst]);
+        int guilt = guilt_of(&ranks[i], scene->positions[i]),
+            worst_guilt = guilt_of(&ranks[worst], scene->positions[worst]);
         if (guilt > worst_guilt || (guilt == worst_guilt && is_behind(scene->positions[i], scene->positions[worst])))
             worst = i;
     }
     int guilt = guilt_of(&ranks[worst], scene->positions[worst]);
     for (size_t i = 0; i < count; i++) {
-        bool is_alike = guilt_of(&ranks[i], scene->positions[i]) == guilt &&
-                        (guilt > 1 || (!is_behind(scene->positions[worst], scene->positions[i]) &&
-                                       strcmp(wait_text(scene->positions[i]), wait_text(scene->positions[worst])) == 0));
+        bool is_alike =
+            guilt_of(&ranks[i], scene->positions[i]) == guilt &&
+            (guilt > 1 || (!is_behind(scene->positions[worst], scene->positions[i]) &&
+                           strcmp(wait_text(scene->positions[i]), wait_text(scene->positions[worst])) == 0));
         company += is_alike;
         also_stuck[i] = is_alike && i != worst && guilt > 1;
     }
     /* If every rank that we can see waits, only one that is out of step with the majority stands out. */
-    bool stands_out = guilt > 1 || (count == 1 && scene->job->world_size <= 1) || (guilt && 2 * company <= count && count >= scene->job->world_size);
+    bool stands_out = guilt > 1 || (count == 1 && scene->job->world_size <= 1) ||
+                      (guilt && 2 * company <= count && count >= scene->job->world_size);
     return stands_out ? &ranks[worst] : NULL;
 }
 
@@ -124,19 +127,26 @@ static void say_where_stuck(const struct scene *scene, const struct rank *rank, 
         return;
     }
     uint32_t worker_id = 0;
-    const Pb__StackFrame *in_worker = position->wait == PB__WAIT__WAIT_LOADER ? frame_in_worker(scene, rank, &worker_id) : NULL;
+    const Pb__StackFrame *in_worker =
+        position->wait == PB__WAIT__WAIT_LOADER ? frame_in_worker(scene, rank, &worker_id) : NULL;
     const Pb__StackFrame *frame = in_worker ? in_worker : culprit_frame_of_position(position);
     finding_blame_frame(finding, frame);
-    const char *place = frame ? phrase_keep(culprit_frame_text(frame)) : "native code", *is = scene->end_ns ? "was" : "is";
+    const char *place = frame ? phrase_keep(culprit_frame_text(frame)) : "native code",
+               *is = scene->end_ns ? "was" : "is";
     const Pb__ThreadStack *stack = position->n_stacks ? position->stacks[0] : NULL;
     if (in_worker)
-        finding_say(finding, "Rank %u %s waiting for its worker %u, which %s in %s.", rank->number, is, worker_id, is, place);
+        finding_say(finding, "Rank %u %s waiting for its worker %u, which %s in %s.", rank->number, is, worker_id, is,
+                    place);
     else if (waits_for_peers(position))
         finding_say(finding, "Rank %u %s waiting %s, in %s.", rank->number, is, wait_text(position), place);
     else if (!stack && !scene->end_ns && info->ending != PB__ENDING__ENDING_NONE)
         finding_say(finding, "Rank %u %s.", rank->number, process_ending_text(rank->process));
     else
-        finding_say(finding, "Rank %u %s %sin %s.", rank->number, is, !stack || !stack->has_asleep ? "" : stack->asleep ? "asleep " : "running ", place);
+        finding_say(finding, "Rank %u %s %sin %s.", rank->number, is,
+                    !stack || !stack->has_asleep ? ""
+                    : stack->asleep              ? "asleep "
+                                                 : "running ",
+                    place);
 }
 
 /* One line for each kind of wait, as far as there is room. */
@@ -151,13 +161,17 @@ static void say_who_waits(const struct scene *scene, const struct rank *culprit,
         const char *wait = wait_text(position);
         size_t count = 0;
         for (size_t i = 0; i < job->ranks.count; i++) {
-            chosen[i] = &job->ranks.items[i] != culprit && waits_for_peers(scene->positions[i]) && strcmp(wait_text(scene->positions[i]), wait) == 0;
+            chosen[i] = &job->ranks.items[i] != culprit && waits_for_peers(scene->positions[i]) &&
+                        strcmp(wait_text(scene->positions[i]), wait) == 0;
             is_told[i] |= chosen[i];
             count += chosen[i];
         }
         const Pb__StackFrame *frame = culprit_frame_of_position(position);
-        finding_say(finding, "%s %s %s%s.", ranks_text(job, chosen), scene->end_ns ? "waited" : count > 1 ? "wait" : "waits", wait,
-                    frame ? phrase(", at %s", phrase_keep(culprit_frame_text(frame))) : "");
+        finding_say(finding, "%s %s %s%s.", ranks_text(job, chosen),
+                    scene->end_ns ? "waited"
+                    : count > 1   ? "wait"
+                                  : "waits",
+                    wait, frame ? phrase(", at %s", phrase_keep(culprit_frame_text(frame))) : "");
         kinds++;
     }
     free(is_told);
@@ -173,7 +187,9 @@ static const char *headline_of(const struct scene *scene, const struct rank *cul
             return phrase(" Rank %u %s the %s.", culprit->number, scene->end_ns ? "was late to" : "never entered",
                           text_or(scene->positions[i]->collective->operation, "collective"));
     if (culprit)
-        return job->ranks.count > 1 ? phrase(" The others %s for rank %u.", scene->end_ns ? "waited" : "wait", culprit->number) : "";
+        return job->ranks.count > 1
+                   ? phrase(" The others %s for rank %u.", scene->end_ns ? "waited" : "wait", culprit->number)
+                   : "";
     return job->ranks.count < job->world_size ? " Every rank here waits, so look at the ranks that are missing."
                                               : " Every rank waits, so suspect the network or a mismatch in sizes.";
 }
@@ -190,8 +206,9 @@ static struct finding *add_pause(struct scene scene, uint64_t length_ns, finding
     struct finding *finding = finding_add(list, scene.end_ns ? "stall" : "hang", culprit);
     uint32_t step = scene.positions[witness - job->ranks.items]->step + witness->process->step_offset;
     finding->since_step = witness->process->steps.count ? (int64_t)step : -1;
-    finding_say(finding, "%s%s: no progress for %s.%s", scene.end_ns ? "STALLED" : "HUNG", finding->since_step >= 0 ? phrase(" in step %u", step) : "",
-                phrase_duration((double)length_ns), headline_of(&scene, culprit));
+    finding_say(finding, "%s%s: no progress for %s.%s", scene.end_ns ? "STALLED" : "HUNG",
+                finding->since_step >= 0 ? phrase(" in step %u", step) : "", phrase_duration((double)length_ns),
+                headline_of(&scene, culprit));
     if (culprit)
         say_where_stuck(&scene, culprit, finding);
     if (ranks_text(job, also_stuck))

@@ -275,6 +275,7 @@ void profile_gpu(const struct job *job, gpu_shares *kernels, gpu_shares *modules
     ARRAY_EACH (symbol, &job->run->symbols) {
         struct gpu_share share = by_symbol[(*symbol)->index];
         share.name = (*symbol)->module[0] ? (*symbol)->module : (*symbol)->text;
+        share.kind = (*symbol)->kind;
         if (is_gpu_operation(*symbol) && share.calls)
             *ARRAY_PUSH(kernels) = share;
         else if (share.total_ns)

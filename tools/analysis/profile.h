@@ -54,6 +54,7 @@ const char *site_text(const struct site *site);
 /* GPU time under one nn.Module class, or of one kernel, with where most of it was launched. */
 struct gpu_share {
     const char *name;
+    Pb__NameKind kind;
     uint64_t calls, self_ns, total_ns;
     struct site launched_at;
     const struct call_node *last_counted;

@@ -4,7 +4,10 @@
 
 #include "tools/analysis/figures.h"
 
-enum { IGNORED_SPIKES = 4, SHORTEST_LEVEL = 5 };
+enum {
+    IGNORED_SPIKES = 4,
+    SHORTEST_LEVEL = 5
+};
 
 double series_mean(const double *values, size_t count)
 {

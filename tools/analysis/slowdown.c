@@ -5,12 +5,16 @@
 #include "tools/analysis/cause.h"
 #include "tools/terminal.h"
 
-enum { SAME_ONSET_STEPS = 5, RANKS_SAMPLED = 16 };
+enum {
+    SAME_ONSET_STEPS = 5,
+    RANKS_SAMPLED = 16
+};
 
 static bool is_explained(const findings *list, uint32_t step, double cost_ns)
 {
     ARRAY_EACH (finding, list)
-        if (finding->since_step >= 0 && (llabs(finding->since_step - step) <= SAME_ONSET_STEPS || finding->cost_ns >= cost_ns / 2))
+        if (finding->since_step >= 0 &&
+            (llabs(finding->since_step - step) <= SAME_ONSET_STEPS || finding->cost_ns >= cost_ns / 2))
             return true;
     return false;
 }
@@ -51,14 +55,16 @@ static void explain(const struct job *job, struct finding *finding, uint32_t ons
         }
     }
     if (!worst_rank || worst.excess_ns < finding->cost_ns / 3) {
-        finding_say(finding, "No one line accounts for it. Compare the phases with --steps :%u and --steps %u:", onset, onset);
+        finding_say(finding, "No one line accounts for it. Compare the phases with --steps :%u and --steps %u:", onset,
+                    onset);
         return;
     }
     if (worst.site.ns[PHASE_DATA] > site_work_ns(&worst.site) / 2)
         cause_follow_into_workers(&worst, worst_rank, (struct step_range){onset, worst_rank->end_step});
     finding->rank = worst_rank;
     finding_blame_site(finding, &worst.site);
-    finding_say(finding, "+%s/step %s%s.", phrase_duration(worst.excess_ns), cause_text(&worst, worst_rank, worst_measure),
+    finding_say(finding, "+%s/step %s%s.", phrase_duration(worst.excess_ns),
+                cause_text(&worst, worst_rank, worst_measure),
                 job->ranks.count > 1 && !worst.worker ? phrase(", most of all on rank %u", worst_rank->number) : "");
 }
 
@@ -76,7 +82,8 @@ void find_slowdown(const struct job *job, findings *list)
     for (size_t i = 0; i < count; i++)
         durations[i] = (double)step_duration_ns(&rank->process->steps.items[rank->first_step + i]);
     size_t rise = series_find_rise(durations, count);
-    double before_ns = series_quantile(durations, rise, 0.5), after_ns = series_quantile(durations + rise, count - rise, 0.5);
+    double before_ns = series_quantile(durations, rise, 0.5),
+           after_ns = series_quantile(durations + rise, count - rise, 0.5);
     bool is_clear = rise && after_ns >= 1.2 * before_ns && after_ns >= before_ns + NS_PER_MS &&
                     series_quantile(durations + rise, count - rise, 0.15) > series_quantile(durations, rise, 0.85);
     free(durations);

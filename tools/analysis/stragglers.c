@@ -2,7 +2,8 @@
  *
  * Going by own work follows a chain of waits to its source: a rank that is late only because it waited in another group
  * has no more work than anyone. On a busy machine some rank is always late, so lateness alone is no finding. It takes a
- * line that the peers hardly spend time on, or else a rank that is slow throughout though it had a core when it wanted. */
+ * line that the peers hardly spend time on, or else a rank that is slow throughout though it had a core when it wanted.
+ */
 #include <math.h>
 
 #include "proto/clock.h"
@@ -10,8 +11,17 @@
 #include "tools/terminal.h"
 
 /* The series that ranks are compared in: the phases, then these. */
-enum { SERIES_HOST_WORK = PHASE_COUNT, SERIES_GPU_WORK, SERIES_WAIT, SERIES_COUNT };
-enum { FEWEST_HITS = 4, PEERS_SAMPLED = 16, MAX_STRAGGLERS = 8 };
+enum {
+    SERIES_HOST_WORK = PHASE_COUNT,
+    SERIES_GPU_WORK,
+    SERIES_WAIT,
+    SERIES_COUNT
+};
+enum {
+    FEWEST_HITS = 4,
+    PEERS_SAMPLED = 16,
+    MAX_STRAGGLERS = 8
+};
 
 struct comparison {
     const struct job *job;
@@ -45,7 +55,8 @@ static double value_of(const struct comparison *all, size_t rank, int series, si
 static void find_middles(struct comparison *all, int series)
 {
     size_t ranks = all->ranks.count, steps = step_count(all->steps);
-    double *column = allocate(ranks, sizeof *column), *middle = all->middles[series] = allocate(3 * steps, sizeof *middle);
+    double *column = allocate(ranks, sizeof *column),
+           *middle = all->middles[series] = allocate(3 * steps, sizeof *middle);
     for (size_t step = 0; step < steps; step++, middle += 3) {
         for (size_t rank = 0; rank < ranks; rank++)
             column[rank] = value_of(all, rank, series, step);
@@ -63,7 +74,9 @@ static double peers_value(const struct comparison *all, int series, size_t step,
     const double *middle = &all->middles[series][3 * step];
     if (all->ranks.count % 2 == 0)
         return own <= middle[0] ? middle[1] : middle[0];
-    return own < middle[1] ? (middle[1] + middle[2]) / 2 : own > middle[1] ? (middle[0] + middle[1]) / 2 : (middle[0] + middle[2]) / 2;
+    return own < middle[1]   ? (middle[1] + middle[2]) / 2
+           : own > middle[1] ? (middle[0] + middle[1]) / 2
+                             : (middle[0] + middle[2]) / 2;
 }
 
 static double mean_excess(const struct comparison *all, size_t rank, int series, struct episode episode, double *excess)
@@ -102,7 +115,8 @@ static bool set_up(struct comparison *all, const struct job *job)
     for (int series = 0; series < SERIES_COUNT; series++)
         find_middles(all, series);
     for (size_t step = 0; step < steps; step++)
-        all->step_ns += (double)step_duration_ns(&all->ranks.items[0]->process->steps.items[all->steps.first + step]) / (double)steps;
+        all->step_ns += (double)step_duration_ns(&all->ranks.items[0]->process->steps.items[all->steps.first + step]) /
+                        (double)steps;
     return true;
 }
 
@@ -144,7 +158,8 @@ static bool has_one_cause(const struct cause *cause, struct episode episode, boo
 {
     /* Losing the core hits some line now and then. It does not hit one line in most steps, nor put it to sleep. */
     const struct site *site = &cause->site;
-    bool cannot_be_starvation = site->asleep_ns + site->ns[PHASE_GC] > site_work_ns(site) / 2 || 3 * episode.hits >= 2 * (episode.end - episode.first);
+    bool cannot_be_starvation = site->asleep_ns + site->ns[PHASE_GC] > site_work_ns(site) / 2 ||
+                                3 * episode.hits >= 2 * (episode.end - episode.first);
     if (is_starved && (!cannot_be_starvation || episode.hits < 2 * FEWEST_HITS))
         return false;
     return cause->excess_ns >= episode.mean / 2 && cause->excess_ns >= (is_starved ? 5 : 2) * cause->baseline_ns;
@@ -155,15 +170,17 @@ static bool is_slow_throughout(const struct comparison *all, struct suspicion su
     struct episode episode = suspicion.episode;
     size_t length = episode.end - episode.first;
     bool is_persistent = length >= 3 * FEWEST_HITS && 10 * episode.hits >= 8 * length;
-    return is_persistent && (suspicion.series == SERIES_GPU_WORK ||
-                             (suspicion.series == SERIES_HOST_WORK && !is_starved && episode.mean >= 0.25 * all->step_ns));
+    return is_persistent &&
+           (suspicion.series == SERIES_GPU_WORK ||
+            (suspicion.series == SERIES_HOST_WORK && !is_starved && episode.mean >= 0.25 * all->step_ns));
 }
 
 static double share_of_collectives_last(const struct process *process, struct step_range steps)
 {
     size_t last = 0, matched = 0;
     ARRAY_EACH (collective, &process->collectives) {
-        bool counts = collective->is_matched && collective->step >= (int64_t)steps.first && collective->step < (int64_t)steps.end;
+        bool counts =
+            collective->is_matched && collective->step >= (int64_t)steps.first && collective->step < (int64_t)steps.end;
         matched += counts;
         last += counts && collective->was_last;
     }
@@ -175,23 +192,27 @@ static const char *change_text(const struct comparison *all, const struct proces
     double *durations = allocate(episode.end, sizeof *durations);
     for (size_t step = 0; step < episode.end; step++)
         durations[step] = (double)step_duration_ns(&process->steps.items[all->steps.first + step]);
-    double before_ns = series_quantile(durations, episode.first, 0.5), during_ns = series_mean(durations + episode.first, episode.end - episode.first);
+    double before_ns = series_quantile(durations, episode.first, 0.5),
+           during_ns = series_mean(durations + episode.first, episode.end - episode.first);
     free(durations);
     struct step_range steps = steps_of(all, episode);
     const char *when = steps.end < all->steps.end ? phrase(" in steps %u:%u", steps.first, steps.end)
                        : episode.first            ? phrase(" since step %u", steps.first)
                                                   : "";
-    return episode.first && before_ns < during_ns ? phrase("%s: %s -> %s", when, phrase_duration(before_ns), phrase_duration(during_ns))
-                                                  : phrase("%s: %s a step", when, phrase_duration(during_ns));
+    return episode.first && before_ns < during_ns
+               ? phrase("%s: %s -> %s", when, phrase_duration(before_ns), phrase_duration(during_ns))
+               : phrase("%s: %s a step", when, phrase_duration(during_ns));
 }
 
-static void add_straggler(const struct comparison *all, struct suspicion suspicion, struct cause cause, bool is_specific, findings *list)
+static void add_straggler(const struct comparison *all, struct suspicion suspicion, struct cause cause,
+                          bool is_specific, findings *list)
 {
     const struct rank *rank = all->ranks.items[suspicion.rank];
     struct episode episode = suspicion.episode;
     struct step_range steps = steps_of(all, episode);
     bool is_input = is_specific && cause.site.ns[PHASE_DATA] > site_work_ns(&cause.site) / 2;
-    bool is_garbage = is_specific && (suspicion.series == PHASE_GC || cause.site.ns[PHASE_GC] > site_work_ns(&cause.site) / 2);
+    bool is_garbage =
+        is_specific && (suspicion.series == PHASE_GC || cause.site.ns[PHASE_GC] > site_work_ns(&cause.site) / 2);
     if (is_input)
         cause_follow_into_workers(&cause, rank, steps);
 
@@ -201,12 +222,14 @@ static void add_straggler(const struct comparison *all, struct suspicion suspici
     finding_blame_site(finding, &cause.site);
     double last_share = share_of_collectives_last(rank->process, steps);
     finding_say(finding, "SLOW%s. Rank %u %s.", change_text(all, rank->process, episode), rank->number,
-                last_share >= 0.6 ? phrase("is last to %.0f %% of the collectives", 100 * last_share) : "keeps the others waiting");
+                last_share >= 0.6 ? phrase("is last to %.0f %% of the collectives", 100 * last_share)
+                                  : "keeps the others waiting");
     const char *cost = phrase_duration(episode.mean), *place = cause_text(&cause, rank, measure_of(suspicion.series));
     if (is_specific)
         finding_say(finding, "+%s/step %s.", cost, place);
     else
-        finding_say(finding, "+%s/step all through its %s, most of all %s%s.", cost, suspicion.series == SERIES_GPU_WORK ? "kernels" : "work",
+        finding_say(finding, "+%s/step all through its %s, most of all %s%s.", cost,
+                    suspicion.series == SERIES_GPU_WORK ? "kernels" : "work",
                     suspicion.series == SERIES_GPU_WORK && cause.site.function ? "those launched in " : "",
                     suspicion.series == SERIES_GPU_WORK && cause.site.function ? site_text(&cause.site) : place);
 
@@ -223,7 +246,9 @@ static int compare_suspicions(const void *first, const void *second)
     const struct suspicion *a = first, *b = second;
     /* A single phase is the cleaner signal, so sums go last. */
     int order = COMPARE(a->series >= PHASE_COUNT, b->series >= PHASE_COUNT);
-    return order ? order : COMPARE(b->episode.mean * (double)(b->episode.end - b->episode.first), a->episode.mean * (double)(a->episode.end - a->episode.first));
+    return order ? order
+                 : COMPARE(b->episode.mean * (double)(b->episode.end - b->episode.first),
+                           a->episode.mean * (double)(a->episode.end - a->episode.first));
 }
 
 static void say_who_waits(const struct job *job, const bool *is_straggler, findings *list)
@@ -263,7 +288,8 @@ static void judge(const struct comparison *all, findings *list)
             continue;
         bool is_starved = starved_share(rank->process, steps_of(all, suspicion->episode)) > 0.05;
         struct cause cause = find_cause(all, *suspicion);
-        bool is_specific = has_one_cause(&cause, suspicion->episode, is_starved && suspicion->series != SERIES_GPU_WORK);
+        bool is_specific =
+            has_one_cause(&cause, suspicion->episode, is_starved && suspicion->series != SERIES_GPU_WORK);
         if (is_specific || is_slow_throughout(all, *suspicion, is_starved)) {
             add_straggler(all, *suspicion, cause, is_specific, list);
             is_straggler[rank - all->job->ranks.items] = true;

@@ -11,7 +11,7 @@ struct export_result {
     uint32_t damaged_frames;
 };
 
-struct export_result export_perfetto(const struct job *job, FILE *out);
+struct export_result export_perfetto(const struct job *job, bool folds, FILE *out);
 
 /* Slices that may overlap get sibling tracks of one name, since Perfetto would pair their ends wrongly on one. */
 struct lane {
@@ -47,6 +47,7 @@ struct exported_process {
 
 struct exporter {
     const struct job *job;
+    bool folds; /* see budget.h */
     struct packets *packets;
     struct exported_process *processes; /* by index of member */
     struct taken_id *taken_ids;

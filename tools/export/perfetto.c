@@ -157,11 +157,13 @@ static void set_up_process(struct exporter *exporter, size_t index)
     process->group = group ? group : process;
 }
 
-struct export_result export_perfetto(const struct job *job, FILE *out)
+struct export_result export_perfetto(const struct job *job, bool folds, FILE *out)
 {
     size_t count = job->members.count;
-    struct exporter exporter = {
-        .job = job, .packets = packets_begin(out), .processes = allocate(count, sizeof *exporter.processes)};
+    struct exporter exporter = {.job = job,
+                                .folds = folds,
+                                .packets = packets_begin(out),
+                                .processes = allocate(count, sizeof *exporter.processes)};
     bool has_gpu_work = false;
     for (size_t i = 0; i < count; i++) {
         set_up_process(&exporter, i);

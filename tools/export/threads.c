@@ -96,7 +96,8 @@ void export_frame(void *context, struct thread *thread)
 {
     struct exported_process *process = context;
     struct frame *top = top_frame(thread), *frame = top;
-    if (!top->seen && !is_wanted(process, top->entered_ns, thread->now))
+    bool is_folded = process->exporter->folds && (top[-1].context & top->context & FOLDED);
+    if (!top->seen && (is_folded || !is_wanted(process, top->entered_ns, thread->now)))
         return;
     uint64_t track = frame_track(process, thread);
     while (frame > thread->frames && !frame->seen)

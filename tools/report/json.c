@@ -224,6 +224,11 @@ static void write_gpu_shares(yajl_gen json, const struct report *report, const c
         json_ms(json, "gpu_ms", (double)share->total_ns);
         if (shares == &report->modules)
             json_ms(json, "self_gpu_ms", (double)share->self_ns);
+        else
+            json_text(json, "kind",
+                      share->kind == PB__NAME_KIND__NAME_KERNEL   ? "kernel"
+                      : share->kind == PB__NAME_KIND__NAME_MEMCPY ? "copy"
+                                                                  : "memset");
         write_site(json, &share->launched_at);
         json_end_object(json);
     }
