@@ -6,7 +6,7 @@
 #include <utlist.h>
 
 #include "collector/server/run_clock.h"
-#include "collector/store/run.h"
+#include "collector/store/layout.h"
 
 static uint64_t later_ns(void)
 {
@@ -59,14 +59,8 @@ void collector_disconnect(struct peer peer)
 static void check_runs(void)
 {
     path_list folders = runs_in(server.directory);
-    ARRAY_EACH (folder, &folders) {
-        struct run run = {0};
-        char *problem = run_read(&run, *folder);
-        assert(!problem);
-        ARRAY_EACH (part, &run.parts)
-            assert((*part)->info->closed && !(*part)->damaged_frames && !(*part)->info->storage_error);
-        run_free(&run);
-    }
+    ARRAY_EACH (folder, &folders)
+        expect_whole_run(*folder);
     path_list_free(&folders);
 }
 

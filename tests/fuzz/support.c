@@ -8,11 +8,8 @@
 #include "collector/server/run_clock.h"
 #include "collector/timeline/text.h"
 #include "proto/framing.h"
-#include "tools/commands.h"
 #include "tools/export/exporter.h"
 #include "tools/report/report.h"
-
-jmp_buf prof_exit;
 
 static char *own_folder;
 
@@ -98,23 +95,14 @@ struct input input_take_section(struct input *input)
     return input_take(input, size);
 }
 
-void fail(const char *format, ...)
+void expect_whole_run(const char *run_folder)
 {
-    (void)format;
-    longjmp(prof_exit, 1);
-}
-
-void usage_error(const char *usage, const char *format, ...)
-{
-    (void)usage;
-    (void)format;
-    abort();
-}
-
-void usage_help(const char *usage)
-{
-    (void)usage;
-    abort();
+    struct run run = {0};
+    char *problem = run_read(&run, run_folder);
+    assert(!problem);
+    ARRAY_EACH (part, &run.parts)
+        assert((*part)->info->closed && !(*part)->damaged_frames && !(*part)->info->storage_error);
+    run_free(&run);
 }
 
 void report_on(const char *run_folder)

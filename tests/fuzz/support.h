@@ -2,7 +2,6 @@
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
-#include <setjmp.h>
 #include <stdint.h>
 
 #include "collector/timeline/array.h"
@@ -34,8 +33,8 @@ void append_section(byte_list *list, byte_list *section);
 /* This process's own, and empty at each call. */
 const char *fresh_folder(void);
 
-/* Where prof would exit, it jumps here. */
-extern jmp_buf prof_exit;
+/* Aborts unless the run is closed and reads back with no damage. */
+void expect_whole_run(const char *run_folder);
 
 /* Reads a run, and writes its reports and its export to nowhere. */
 void report_on(const char *run_folder);
