@@ -552,9 +552,10 @@ def test_past_the_limit_of_names_steps_and_kernels_still_count(session):
 
 # Size
 
-PEAK_KIB = """import resource, subprocess, sys
+MEASURE = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)"""
 
 
 def write_long_trace(path, steps):
@@ -578,13 +579,15 @@ def import_long_trace(session, steps):
     path = session.folder / "long.json"
     write_long_trace(path, steps)
     size = path.stat().st_size
-    done = session.run(sys.executable, "-c", PEAK_KIB, PROF, "import", path, "-o", "run", preload=False)
+    done = session.run(sys.executable, "-c", MEASURE, PROF, "import", path, "-o", "run", preload=False)
     path.unlink()
     (rank,) = json.loads(session.prof("report", "--json", "run").stdout)["ranks"]
     assert (rank["steps"], rank["gpu"]["kernels"], rank["gpu"]["unattributed"]) == (steps, 3 * steps, 0)
     assert (rank["gpu"]["compute_ms"], rank["gpu"]["phases_ms"]["backward"]) == pytest.approx((0.3 * steps, 0.28))
     assert (rank["step_ms"]["mean"], rank["phases_ms"]["backward"]) == pytest.approx((1, 0.3))
-    return size, int(done.stdout) * 1024
+    peak, seconds = map(float, done.stdout.split())
+    print(f"{size / 1e9:.2f} GB imported in {peak / 2**20:.0f} MiB and {seconds:.0f} s of CPU")
+    return size, peak
 
 
 def test_more_events_than_are_sorted_in_memory(session):
@@ -594,5 +597,4 @@ def test_more_events_than_are_sorted_in_memory(session):
 @pytest.mark.long
 def test_a_gigabyte_stays_under_256_mib(session):
     size, peak = import_long_trace(session, 480_000)
-    print(f"{size / 1e9:.2f} GB imported in {peak / 2**20:.0f} MiB")
     assert size > 1e9 and peak < 256 << 20
