@@ -53,7 +53,6 @@ pid_t reader_stop(void)
 {
     if (!is_running)
         return 0;
-    request = (struct request){0};
     sem_post(&asked);
     pthread_join(thread, NULL);
     is_running = false;
@@ -74,6 +73,7 @@ void reader_run(void (*work)(void *), void *argument)
     request = (struct request){work, argument};
     sem_post(&asked);
     await(&answered);
+    request = (struct request){0};
 }
 
 struct file_request {

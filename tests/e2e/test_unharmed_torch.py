@@ -1,0 +1,69 @@
+"""Lightning, torch.profiler and torch.compile give the same results under the preload, and are recorded."""
+
+import pytest
+from harness import PROF, PROGRAMS, calls, environment, torchrun
+from unharmed import cases, finished, our_lines
+
+ENVIRONMENTS = ["venv", "venv-3.12"]
+BATCHES, STEPS = 8, 4
+WAIT = {"LIBPROF_OVERFLOW": "wait"}
+
+
+def interpreter(name):
+    return environment(name) / "bin" / "python"
+
+
+def same_output(session, bare_command, traced_command):
+    """Not standard error, where torch writes times and process ids."""
+    bare = session.run(*bare_command, preload=False)
+    traced = session.run(*traced_command, env=WAIT)
+    assert traced.stdout == bare.stdout
+    assert our_lines(traced) == []
+    assert traced.stderr.count("Warning") == bare.stderr.count("Warning")
+    return traced.stdout.splitlines()
+
+
+LIGHTNING = {
+    "profilers": ["fork:none", "fork:simple", "fork:advanced", "fork:pytorch", "fork:with_stack"],
+    "everything": ["fork:simple", "fork:advanced", "fork:with_stack", "spawn:none", "forkserver:pytorch"],
+}
+
+
+LIGHTNING_CASES = [("venv", "profilers"), ("venv-3.12", "everything")]
+
+
+@pytest.mark.parametrize("name, matrix", cases(LIGHTNING_CASES[:1], of=LIGHTNING_CASES))
+def test_lightning(session, name, matrix):
+    """A hook of the traced job also runs prof report and prof export."""
+    program, runs = [interpreter(name), PROGRAMS / "every_stage.py"], LIGHTNING[matrix]
+    lines = same_output(session, [*program, "-", *runs], [*program, PROF, *runs])
+    assert [line.endswith("saw the step") for line in lines] == [not run.endswith(":none") for run in runs]
+
+    report = finished(session)
+    counts, batches = calls(report, "every_stage.py"), BATCHES * len(runs)
+    assert [counts[f"{stage}_step"] for stage in ("validation", "training", "test")] == [batches] * 3
+    assert counts["__getitem__"] == 3 * batches
+    assert (report["state"], report["lost"], report["ranks"][0]["steps"]) == ("finished", 0, batches)
+    assert (session.folder / "from-a-hook.pftrace").exists()
+
+
+@pytest.mark.parametrize("name", cases(["venv"], of=ENVIRONMENTS))
+def test_torch_compile(session, name):
+    command = [interpreter(name), PROGRAMS / "compiled.py"]
+    fullgraph, broken, *_ = same_output(session, command, command)
+    assert "graphs=1 breaks=0" in fullgraph and "graphs=2" in broken
+
+    counts = calls(finished(session), "compiled.py")
+    assert (counts["uncompiled_island"], counts["afterwards"]) == (STEPS, 1)
+
+
+@pytest.mark.long
+def test_torch_compile_under_fsdp_with_ranges(session):
+    commands = [torchrun(2, PROGRAMS / "compiled.py", interpreter=interpreter("venv")) for _ in range(2)]
+    (line,) = same_output(session, *commands)
+    assert "graphs=0" not in line
+
+    report = finished(session)
+    ranges = {entry["name"]: entry["calls"] for entry in report["ranges"]}
+    assert (ranges["step"], ranges["first layer"]) == (2 * STEPS, 2 * STEPS)
+    assert [rank["steps"] for rank in report["ranks"]] == [STEPS, STEPS]
