@@ -61,6 +61,7 @@ pid_t reader_stop(void)
 
 void reader_forget(void)
 {
+    request = (struct request){0};
     is_running = false;
 }
 
