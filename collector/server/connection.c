@@ -1,5 +1,6 @@
 /* One socket: who may connect, and cutting the stream into messages. */
 #include <errno.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 #include <utlist.h>
@@ -102,8 +103,8 @@ void connection_send(struct connection *connection, const Pb__ToProcess *message
 
 void connection_notify(struct connection *connection, const char *line)
 {
-    char notice[1000] = "";
-    strncat(notice, line, sizeof notice - 1);
+    char notice[1000];
+    snprintf(notice, sizeof notice, "%s", line);
     Pb__ToProcess message = PB__TO_PROCESS__INIT;
     message.body_case = PB__TO_PROCESS__BODY_NOTICE;
     message.notice = notice;

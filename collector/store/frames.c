@@ -151,7 +151,7 @@ int frames_read(const char *path, uint64_t limit, struct frame_visitor visitor, 
     void *bytes = length ? mmap(NULL, length, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
     int error = bytes == MAP_FAILED ? -errno : 0;
     close(fd);
-    if (bytes && !error) {
+    if (bytes && bytes != MAP_FAILED) {
         frames_parse(bytes, length, visitor, faults);
         munmap(bytes, length);
     }

@@ -1,4 +1,5 @@
 /* Many threads write through the real rings and the real sender, to a socket of the test's own. */
+#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -122,7 +123,7 @@ static void *run_receiver(void *unused)
 static void start(bool wait_when_full)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    strncat(address.sun_path, test_path("socket"), sizeof address.sun_path - 1);
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", test_path("socket"));
     receiver.listener = socket(AF_UNIX, SOCK_STREAM, 0);
     ck_assert(bind(receiver.listener, (struct sockaddr *)&address, sizeof address) == 0 &&
               listen(receiver.listener, 4) == 0);
