@@ -117,7 +117,8 @@ void report_on(const char *run_folder)
         const struct report *report = report_new(job, TOP_DEFAULT);
         report_write_text(report, nowhere);
         report_write_json(report, nowhere);
-        export_perfetto(job, nowhere);
+        export_perfetto(job, false, nowhere);
+        export_perfetto(job, true, nowhere);
     }
     free(problem);
     run_free(&run);
