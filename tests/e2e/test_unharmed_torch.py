@@ -65,5 +65,6 @@ def test_torch_compile_under_fsdp_with_ranges(session):
 
     report = finished(session)
     ranges = {entry["name"]: entry["calls"] for entry in report["ranges"]}
-    assert (ranges["step"], ranges["first layer"]) == (2 * STEPS, 2 * STEPS)
+    assert ranges["step"] == 2 * STEPS
+    assert ranges["first layer"] >= 2 * STEPS  # Dynamo may also make the call while it traces
     assert [rank["steps"] for rank in report["ranks"]] == [STEPS, STEPS]
