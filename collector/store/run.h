@@ -35,7 +35,7 @@ struct call_node {
 struct window {
     uint64_t start_ns, end_ns;
     uint32_t first_step, end_step, lead_thread;
-    size_t total_count, node_count;
+    size_t total_count, node_count, nodes_after_steps;
     struct total *totals;
     struct call_node *nodes;
 };

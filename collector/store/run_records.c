@@ -91,6 +91,7 @@ static void take_window(struct run *run, struct process *process, const Pb__Wind
         .lead_thread = stored->lead_thread,
         .total_count = process->window_totals.count,
         .node_count = has_all_names ? stored->n_node_name : 0,
+        .nodes_after_steps = stored->nodes_after_steps,
         .totals = process->window_totals.items,
         .nodes = allocate(stored->n_node_name, sizeof(struct call_node)),
     };

@@ -102,6 +102,14 @@ static void add_launch(struct timeline *timeline, struct thread *thread, uint32_
     gpu->slot_of_correlation[correlation % CORRELATION_SLOTS] = (uint16_t)(call->launch % MAX_LAUNCHES);
 }
 
+static uint32_t graft(struct tree *tree, uint32_t under, uint32_t path)
+{
+    if (path == TREE_ROOT)
+        return under;
+    struct node node = tree->nodes.items[path];
+    return tree_child(tree, graft(tree, under, node.parent), node.name, 0, 0);
+}
+
 /* Autograd's threads work for the backward pass that the lead thread is waiting in. That is looked up only now, when
  * the lead thread's events of that time are sure to have arrived. */
 static struct place attribute(struct timeline *timeline, const struct launch *launch, enum phase *phase)
@@ -119,8 +127,7 @@ static struct place attribute(struct timeline *timeline, const struct launch *la
         *phase = PHASE_BACKWARD;
     if (host->place.generation != place_generation(timeline))
         return place;
-    if (place.range_node == TREE_ROOT)
-        place.range_node = host->place.range_node;
+    place.range_node = (uint16_t)graft(&timeline->range_paths, host->place.range_node, place.range_node);
     if (!launch->has_python_frames && place.node != TREE_ROOT) {
         const struct node *nodes = timeline->calls.nodes.items, *waiting = &nodes[host->place.node];
         bool is_sample = waiting->name == timeline->names.asleep || waiting->name == timeline->names.running;

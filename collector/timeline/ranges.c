@@ -150,6 +150,7 @@ static void start_or_end(struct timeline *timeline, struct thread *thread, const
     if (!completes) {
         struct open_range *kept = allocate(1, sizeof *kept);
         *kept = given;
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyzer misses that HASH_DEL moves the table's head
         HASH_ADD(hh, timeline->started_ranges, id, sizeof kept->id, kept);
     }
 }

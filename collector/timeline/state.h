@@ -139,6 +139,7 @@ struct timeline {
 
     uint64_t first_ns, window_start_ns;
     uint32_t window_first_step, lead_ring;
+    size_t nodes_at_step_end;
     ARRAY(Pb__Step *) unsent_steps;
     ARRAY(Pb__Collective *) unsent_collectives;
     struct pool unsent_pool; /* holds the parts of those two */

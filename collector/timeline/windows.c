@@ -103,6 +103,9 @@ static Pb__Window *describe_window(struct timeline *timeline, uint64_t now_ns, s
     for (size_t index = TREE_ROOT + 1; index < tree->nodes.count; index++)
         position[index] = position[index] ? (uint32_t)++count : 0;
 
+    for (size_t index = timeline->nodes_at_step_end; index && index < tree->nodes.count; index++)
+        PB_SET(window, nodes_after_steps, window->nodes_after_steps + (position[index] != 0));
+
     describe_totals(timeline, window, pool);
     describe_tree(tree, position, count, window, pool);
     ARRAY_EACH (name, &timeline->names.all)
@@ -126,6 +129,7 @@ static void hand_over(struct timeline *timeline, Pb__Record *record)
 /* Starts both trees afresh, with the paths that are open. */
 static void replant(struct timeline *timeline)
 {
+    timeline->nodes_at_step_end = 0;
     tree_clear(&timeline->calls);
     tree_clear(&timeline->range_paths);
     ARRAY_EACH (slot, &timeline->threads) {
@@ -175,6 +179,7 @@ static uint64_t usual_length_ns(const struct timeline *timeline, uint64_t now_ns
 void window_after_step(struct timeline *timeline, uint64_t now_ns, bool is_unusual)
 {
     uint64_t length_ns = minus_or_zero(now_ns, timeline->window_start_ns), usual_ns = usual_length_ns(timeline, now_ns);
+    timeline->nodes_at_step_end = timeline->calls.nodes.count;
     bool has_doubled = timeline->step_count >= 2 * timeline->window_first_step;
     if (has_doubled || length_ns >= usual_ns || (is_unusual && length_ns >= usual_ns / 8))
         window_close(timeline, now_ns);

@@ -19,7 +19,7 @@ FAULTS = {
     "slow-forward": ("straggler", "planted_slow_forward", ["sum(range(500))"], 2),
     "gc": ("straggler", "planted_garbage", ["cycles = [[]"], 5),
     "hang": ("hang", "planted_hang", [], 2),
-    "kill": ("death", "planted_kill", ["os.kill("], 2),
+    "kill": ("death", "planted_kill", ["os.kill(", "    planted_kill()"], 2),
 }
 IN_MAKE_TEST = {("slow-loader", "fsdp1"), ("slow-forward", "ddp"), ("gc", "fsdp2"), ("kill", "ddp")}
 
@@ -132,7 +132,10 @@ def test_blame_follows_a_chain_of_groups_to_its_source(session, fault):
 
 def start_gpu_ranks(session, fault, ranks):
     interpreter = environment("torch-cpu") / "bin" / "python"
-    job = {"PYTHONPATH": ROOT / "tests" / "cudasim", "LIBPROF_RUN": "gpu", "WORLD_SIZE": ranks, "LIBPROF_HANG": "6s"}
+    # As an installed package, so that it is not user code.
+    packages = session.folder / "site-packages"
+    packages.symlink_to(ROOT / "tests" / "cudasim")
+    job = {"PYTHONPATH": packages, "LIBPROF_RUN": "gpu", "WORLD_SIZE": ranks, "LIBPROF_HANG": "6s"}
     return [session.start(interpreter, GPU_JOB, fault, env={**job, "RANK": rank}) for rank in range(ranks)]
 
 
@@ -160,7 +163,8 @@ def test_planted_fault_on_the_gpu_path(session, fault, kind, line, ranks):
         assert [job.communicate()[1] for job in jobs] == [""] * ranks
         report = session.report()
     slack = 5 if fault == "garbage" else 2
-    finding = check(report, kind, f"planted_{fault}", [line_of(GPU_JOB, line)], slack, rank=min(1, ranks - 1))
+    lines = [line_of(GPU_JOB, line), *([line_of(GPU_JOB, "globals()")] if fault == "kill" else [])]
+    finding = check(report, kind, f"planted_{fault}", lines, slack, rank=min(1, ranks - 1))
     if fault == "out_of_memory":
         assert "ran out of GPU memory" in finding["text"] and "up to 1.0 GiB on the GPU" in finding["text"]
 

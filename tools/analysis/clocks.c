@@ -1,25 +1,31 @@
-/* Aligning hosts on the collectives that they share.
+/* Aligning hosts on the collectives that they share. There are two ways, and we take the one with the smaller error.
  *
- * No rank leaves an all-reduce, all-gather, reduce-scatter or barrier before every rank has entered it. So each of them
- * bounds the offset between two clocks from both sides, whatever the delays were. We take the line, offset and drift,
- * that keeps the most room within all the bounds. The stated error is the furthest that any other line within them lies
- * from it. */
+ * No rank leaves an all-reduce, all-gather, reduce-scatter or barrier before every rank has entered it. So each bounds
+ * the offset between two clocks from both sides, whatever the delays were, and the error is the furthest that any line
+ * within all the bounds lies from ours. That is tight only if each host is sometimes the last to come.
+ *
+ * Also, all ranks leave within about the time that the transfer took. So we fit a line through the differences between
+ * the ends of the quickest collectives, and its error is their transfer time plus how far they scatter. */
 #include <math.h>
 
 #include "proto/clock.h"
 #include "proto/fields.h"
+#include "tools/analysis/figures.h"
 #include "tools/analysis/matching.h"
 
 enum {
     PIECE_S = 120,
     SEARCH_ROUNDS = 60,
-    SLOPES_TRIED = 16
+    SLOPES_TRIED = 16,
+    BINS = 8,
+    FEWEST_IN_BIN = 8
 };
 static const double MAX_DRIFT = 0.01;
 
 struct bound {
     uint64_t time_ns; /* on the host's own clock */
     double low_ns, high_ns;
+    double ends_apart_ns, transfer_ns;
 };
 
 typedef ARRAY(struct bound) bounds;
@@ -81,7 +87,11 @@ static double furthest_drift(struct span span, double inside, double outside)
     return outside;
 }
 
-static void fit_piece(struct host *host, struct span span, double base_error_ns)
+struct fit {
+    double offset_ns, drift, error_ns;
+};
+
+static struct fit fit_within_bounds(struct span span)
 {
     double drift = roomiest_drift(span), length_ns = (double)(span.end[-1].time_ns - span.first->time_ns);
     double least = furthest_drift(span, drift, -MAX_DRIFT), most = furthest_drift(span, drift, MAX_DRIFT);
@@ -96,8 +106,68 @@ static void fit_piece(struct host *host, struct span span, double base_error_ns)
         error_ns = fmax(
             error_ns, fmax(fmax(fabs(low_ns), fabs(high_ns)), fmax(fabs(low_ns + apart_ns), fabs(high_ns + apart_ns))));
     }
-    *ARRAY_PUSH(&host->pieces) = (struct clock_piece){span.first->time_ns, offset_ns, drift};
-    host->error_ns = fmax(host->error_ns, base_error_ns + error_ns);
+    return (struct fit){offset_ns, drift, error_ns};
+}
+
+/* What the quickest quarter of some collectives say. */
+struct point {
+    double time_ns, ends_apart_ns, transfer_ns;
+};
+
+static struct point summarize_bin(struct span bin, uint64_t origin_ns)
+{
+    size_t count = (size_t)(bin.end - bin.first), quick = 0;
+    double *values = allocate(count, sizeof *values);
+    for (size_t i = 0; i < count; i++)
+        values[i] = bin.first[i].transfer_ns;
+    struct point point = {.transfer_ns = quantile(values, count, 0.25)};
+    for (const struct bound *bound = bin.first; bound < bin.end; bound++) {
+        if (bound->transfer_ns <= point.transfer_ns) {
+            values[quick++] = bound->ends_apart_ns;
+            point.time_ns += (double)(bound->time_ns - origin_ns);
+        }
+    }
+    point.time_ns /= (double)quick;
+    point.ends_apart_ns = quantile(values, quick, 0.5);
+    free(values);
+    return point;
+}
+
+static struct fit fit_through_ends(struct span span)
+{
+    size_t count = (size_t)(span.end - span.first), bins = count / FEWEST_IN_BIN < BINS ? count / FEWEST_IN_BIN : BINS;
+    if (bins < 3)
+        return (struct fit){.error_ns = INFINITY};
+    struct point points[BINS], mean = {0};
+    for (size_t i = 0; i < bins; i++) {
+        struct span bin = {span.first + count * i / bins, span.first + count * (i + 1) / bins};
+        points[i] = summarize_bin(bin, span.first->time_ns);
+        mean.time_ns += points[i].time_ns / (double)bins;
+        mean.ends_apart_ns += points[i].ends_apart_ns / (double)bins;
+        mean.transfer_ns += points[i].transfer_ns / (double)bins;
+    }
+    double covariance = 0, variance = 1, scatter_ns = 0;
+    for (size_t i = 0; i < bins; i++) {
+        covariance += (points[i].time_ns - mean.time_ns) * (points[i].ends_apart_ns - mean.ends_apart_ns);
+        variance += pow(points[i].time_ns - mean.time_ns, 2);
+    }
+    double drift = fmax(fmin(covariance / variance, MAX_DRIFT), -MAX_DRIFT);
+    double offset_ns = mean.ends_apart_ns - drift * mean.time_ns;
+    for (size_t i = 0; i < bins; i++)
+        scatter_ns = fmax(scatter_ns, fabs(points[i].ends_apart_ns - offset_ns - drift * points[i].time_ns));
+    /* Never outside the bounds, which are certain. */
+    struct room room = room_at(span, drift);
+    if (room.low_ns <= room.high_ns)
+        offset_ns = fmax(fmin(offset_ns, room.high_ns), room.low_ns);
+    return (struct fit){offset_ns, drift, mean.transfer_ns + scatter_ns};
+}
+
+static void fit_piece(struct host *host, struct span span, double base_error_ns)
+{
+    struct fit bounded = fit_within_bounds(span), through_ends = fit_through_ends(span);
+    struct fit best = bounded.error_ns <= through_ends.error_ns ? bounded : through_ends;
+    *ARRAY_PUSH(&host->pieces) = (struct clock_piece){span.first->time_ns, best.offset_ns, best.drift};
+    host->error_ns = fmax(host->error_ns, base_error_ns + best.error_ns);
 }
 
 static int compare_times(const void *a, const void *b)
@@ -151,7 +221,10 @@ static double add_bounds(const struct job *job, const struct participation *part
         if (!job->hosts[host].is_aligned)
             *ARRAY_PUSH(&by_host[host]) =
                 (struct bound){collective->end_ns, (double)(int64_t)(collective->entry_ns - first_end_ns),
-                               (double)(int64_t)(collective->end_ns - last_entry_ns)};
+                               (double)(int64_t)(collective->end_ns - last_entry_ns),
+                               (double)(int64_t)(collective->end_ns - first_end_ns),
+                               fmin((double)(collective->end_ns - collective->entry_ns),
+                                    (double)minus_or_zero(first_end_ns, last_entry_ns))};
     }
     return error_ns;
 }

@@ -62,6 +62,17 @@ static const char *memory_text(const struct process *process)
                   device_bytes ? phrase(", and up to %s on the GPU", phrase_bytes(device_bytes)) : "");
 }
 
+/* A function that was killed before any sample has no line of its own. The line that called it is the last one known.
+ */
+static const Pb__StackFrame *call_site_of(const Pb__Position *position, const Pb__StackFrame *frame)
+{
+    const Pb__ThreadStack *stack = frame && !frame->line && position && position->n_stacks ? position->stacks[0] : NULL;
+    for (size_t i = 1; stack && i < stack->n_frames; i++)
+        if (stack->frames[i] == frame && stack->frames[i - 1]->line && stack->frames[i - 1]->name)
+            return stack->frames[i - 1];
+    return NULL;
+}
+
 static void say_cause(struct finding *finding, const struct process *process)
 {
     const Pb__Exception *exception = fatal_exception(process);
@@ -73,6 +84,13 @@ static void say_cause(struct finding *finding, const struct process *process)
         finding_say(finding, "%s",
                     phrase_shortened(phrase("%.*s", (int)strcspn(exception->text, "\n"), exception->text), 300));
     const char *place = frame ? phrase(" in %s,", phrase_keep(culprit_frame_text(frame))) : "";
+    const Pb__StackFrame *caller = call_site_of(process->info->position, frame);
+    if (caller) {
+        const char *function = finding->function;
+        finding_blame_frame(finding, caller);
+        finding->function = function;
+        place = phrase(" in %s, called from %s,", function, phrase_keep(culprit_frame_text(caller)));
+    }
     if (frame || process->info->status->resident_bytes)
         finding_say(finding, "It was%s using %s.", place, memory_text(process));
     if (!exception && process->info->ending == PB__ENDING__ENDING_SIGNAL && process->info->code == SIGKILL)

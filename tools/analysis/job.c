@@ -64,6 +64,8 @@ static const char *signal_name(int number)
 
 const char *process_ending_text(const struct process *process)
 {
+    if (process->info->imported)
+        return "reached the end of its trace";
     switch (process->info->ending) {
     case PB__ENDING__ENDING_NONE:
         return process_is_running(process) ? "is running" : "vanished together with its collector";

@@ -73,10 +73,12 @@ static void add_missing_ranks(struct losses *losses, const struct job *job)
         else
             *ARRAY_PUSH(&missing) = number;
     }
+    bool is_imported = job->ranks.count && job->ranks.items[0].process->info->imported;
+    const char *remedy =
+        is_imported ? "Import their traces too" : "Name the other hosts' folders too, or copy them into it";
     if (missing.count)
-        add(losses,
-            phrase("Rank%s %s of %u: missing from this run. Name the other hosts' folders too, or copy them into it",
-                   missing.count > 1 ? "s" : "", phrase_numbers(missing.items, missing.count), job->world_size));
+        add(losses, phrase("Rank%s %s of %u: missing from this run. %s", missing.count > 1 ? "s" : "",
+                           phrase_numbers(missing.items, missing.count), job->world_size, remedy));
     ARRAY_FREE(&missing);
 }
 

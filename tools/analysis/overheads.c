@@ -84,6 +84,12 @@ static double starved_gpu_cost(const struct subject *subject)
     return cost_ns >= 0.25 * subject->step_ns ? cost_ns : 0;
 }
 
+static double communication_cost(const struct subject *subject)
+{
+    double cost_ns = (double)subject->gpu.exposed_comm_ns / steps_in(subject);
+    return cost_ns >= 0.25 * subject->step_ns ? cost_ns : 0;
+}
+
 static double recompile_cost(const struct subject *subject)
 {
     double total_ns = 0;
@@ -95,7 +101,8 @@ static double recompile_cost(const struct subject *subject)
 static double contention_cost(const struct subject *subject)
 {
     double share = starved_share(subject->rank->process, subject->steps);
-    return share >= 0.2 ? share * subject->step_ns : 0;
+    bool is_long_enough = subject->step_ns * steps_in(subject) >= NS_PER_S;
+    return share >= 0.2 && is_long_enough ? share * subject->step_ns : 0;
 }
 
 static bool is_told(const findings *list, const char *kind, const struct rank *rank)
@@ -139,16 +146,23 @@ static struct cause blame(struct finding *finding, const struct subject *subject
     return cause;
 }
 
-/* Narrows the subject to the steps since a phase grew, if it did. */
-static const char *find_onset(struct finding *finding, struct subject *subject, enum phase phase)
+static double *idle_series(const struct subject *subject)
+{
+    double *values = allocate(step_count(subject->steps), sizeof *values);
+    for (uint32_t step = subject->steps.first; step < subject->steps.end; step++)
+        values[step - subject->steps.first] = (double)gpu_in_steps(subject->rank->process, step, step + 1).idle_ns;
+    return values;
+}
+
+/* Narrows the subject to the steps since a series grew, if it did. Frees the series. */
+static const char *find_onset(struct finding *finding, struct subject *subject, double *values)
 {
     size_t count = step_count(subject->steps);
-    double *values = phase_series(subject, phase);
     size_t rise = series_find_rise(values, count);
     double before_ns = series_mean(values, rise), after_ns = series_mean(values + rise, count - rise),
            mean_ns = series_mean(values, count);
     free(values);
-    if (!rise || after_ns < 4 * before_ns)
+    if (!rise || after_ns <= 4 * before_ns)
         return "";
     finding->since_step = subject->steps.first += (uint32_t)rise;
     finding->cost_ns *= after_ns / mean_ns;
@@ -168,7 +182,7 @@ static void find_slow_phase(const struct job *job, findings *list, enum phase ph
         add_worst(job, list, is_input ? "input" : "gc", is_input ? input_cost : garbage_cost, &subject);
     if (!finding)
         return;
-    const char *since = find_onset(finding, &subject, phase);
+    const char *since = find_onset(finding, &subject, phase_series(&subject, phase));
     struct cause cause = blame(finding, &subject, phase);
     finding_say(finding,
                 is_input ? "SLOW INPUT%s: %s/step waiting for data%s." : "GARBAGE COLLECTION%s takes %s/step%s.", since,
@@ -184,11 +198,13 @@ static void find_syncs(const struct job *job, findings *list)
     struct finding *finding = add_worst(job, list, "sync", sync_cost, &subject);
     if (!finding)
         return;
-    const char *since = find_onset(finding, &subject, PHASE_GPU_WAIT);
+    const char *since = find_onset(finding, &subject, idle_series(&subject));
     struct cause cause = blame(finding, &subject, PHASE_GPU_WAIT);
     finding_say(finding, "FORCED SYNC%s: the host waits for the GPU, which then idles for %s/step%s.", since,
                 phrase_duration(finding->cost_ns), on_rank(&subject));
-    if (cause.site.function)
+    if (cause.excess_ns < finding->cost_ns / 4)
+        finding->function = NULL;
+    else
         finding_say(finding, "It waits %s/step in %s.", phrase_duration(cause.excess_ns), site_text(&cause.site));
 }
 
@@ -198,11 +214,28 @@ static void find_starved_gpu(const struct job *job, findings *list)
     struct finding *finding = add_worst(job, list, "starved", starved_gpu_cost, &subject);
     if (!finding)
         return;
+    const char *since = find_onset(finding, &subject, idle_series(&subject));
+    subject.gpu = gpu_in_steps(subject.rank->process, subject.steps.first, subject.steps.end);
     struct cause cause = blame(finding, &subject, GPU_IDLE_TIME);
-    finding_say(finding, "STARVED GPU: idle %.0f %% of the time%s, because the host does not launch work fast enough.",
+    finding_say(finding, "STARVED GPU%s: idle %.0f %% of the time%s. The host does not launch work fast enough.", since,
                 100 * (double)subject.gpu.idle_ns / fmax(gpu_span_ns(&subject.gpu), 1), on_rank(&subject));
     if (cause.site.function)
         finding_say(finding, "For most of that, the host is %s.", cause_text(&cause, subject.rank, ANY_WORK));
+}
+
+static void find_exposed_communication(const struct job *job, findings *list)
+{
+    struct subject subject;
+    struct finding *finding = add_worst(job, list, "communication", communication_cost, &subject);
+    if (!finding)
+        return;
+    struct rank_figures figures = rank_figures(job, subject.rank);
+    finding_say(finding, "EXPOSED COMMUNICATION: for %s/step the GPU%s runs nothing but NCCL.",
+                phrase_duration(subject.cost_ns), on_rank(&subject));
+    finding_say(finding, "Its collectives spend %s/step waiting for other ranks, and %s in transfer.",
+                phrase_duration(figures.wait_ns), phrase_duration(figures.transfer_ns));
+    /* This rank only shows it most. */
+    finding->rank = NULL;
 }
 
 static void find_recompiles(const struct job *job, findings *list)
@@ -234,7 +267,7 @@ static void find_contention(const struct job *job, findings *list)
         return;
     finding_say(finding,
                 "The machine is busy: rank %u had no core for %.0f %% of the time, which inflates every figure.",
-                subject.rank->number, 100 * subject.cost_ns / subject.step_ns);
+                subject.rank->number, fmin(100 * subject.cost_ns / subject.step_ns, 100));
     /* That time is already inside every phase and every other finding, so it has no cost of its own. */
     finding->cost_ns = 0;
     finding->rank = NULL;
@@ -247,9 +280,13 @@ void find_overheads(const struct job *job, findings *list)
     find_slow_phase(job, list, PHASE_GC);
     find_recompiles(job, list);
     /* A straggler leaves the others' GPUs idle and their hosts waiting, through no fault of theirs. */
-    if (!list->count || strcmp(list->items[0].kind, "straggler") != 0) {
+    bool has_straggler = false;
+    ARRAY_EACH (finding, list)
+        has_straggler |= strcmp(finding->kind, "straggler") == 0;
+    if (!has_straggler) {
         find_syncs(job, list);
         find_starved_gpu(job, list);
+        find_exposed_communication(job, list);
     }
     find_contention(job, list);
 }

@@ -195,8 +195,11 @@ void sites_add(struct sites *sites, const struct process *process, struct scope 
         if (!window_is_in(window, scope))
             continue;
         sites->steps += (uint32_t)minus_or_zero(window->end_step, window->first_step);
+        /* What followed the last step, such as saving the model, a hang or the exit, belongs to no step. */
+        bool has_tail = scope.end_step != UINT32_MAX && window->end_step >= process->steps.count;
+        size_t count = minus_or_zero(window->node_count, has_tail ? window->nodes_after_steps : 0);
         struct heritage *heritage = trace_heritage(window);
-        for (size_t i = 0; i < window->node_count; i++) {
+        for (size_t i = 0; i < count; i++) {
             struct site site = site_of_node(window, i, heritage);
             if (site.function && heritage[i].is_on_lead_thread && (!is_worker || heritage[i].is_fetching))
                 *ARRAY_PUSH(&sites->list) = site;
@@ -229,7 +232,8 @@ const char *site_function_name(const struct site *site)
 
 const char *site_text(const struct site *site)
 {
-    return phrase("%s (%s:%u)", site_function_name(site), basename(site->function->file), site->line);
+    return phrase(site->line ? "%s (%s:%u)" : "%s (%s)", site_function_name(site), basename(site->function->file),
+                  site->line);
 }
 
 static void add_gpu_shares(const struct window *window, struct gpu_share *by_symbol)
@@ -243,8 +247,9 @@ static void add_gpu_shares(const struct window *window, struct gpu_share *by_sym
             continue;
         share->self_ns = share->total_ns += node->self_ns;
         if (heritage[i].function && node->self_ns > share->launched_at.gpu_ns)
-            share->launched_at =
-                (struct site){.function = heritage[i].function, .line = heritage[i].line, .gpu_ns = node->self_ns};
+            share->launched_at = (struct site){.function = heritage[i].function,
+                                               .line = heritage[i].line ? heritage[i].line : heritage[i].function->line,
+                                               .gpu_ns = node->self_ns};
 
         for (int32_t module = heritage[i].module; module >= 0;) {
             const struct symbol *symbol = window->nodes[module].symbol;

@@ -7,7 +7,8 @@
 
 enum {
     SAME_ONSET_STEPS = 5,
-    RANKS_SAMPLED = 16
+    RANKS_SAMPLED = 16,
+    LONGEST_BLOCK = 100
 };
 
 static bool is_explained(const findings *list, uint32_t step, double cost_ns)
@@ -68,6 +69,18 @@ static void explain(const struct job *job, struct finding *finding, uint32_t ons
                 job->ranks.count > 1 && !worst.worker ? phrase(", most of all on rank %u", worst_rank->number) : "");
 }
 
+/* A host that runs ahead of its GPU has short steps, and a long one at each sync. Means of a few steps are level. */
+static double block_quantile(const double *values, size_t count, double fraction)
+{
+    size_t length = count / 5 < LONGEST_BLOCK ? count / 5 + (count < 5) : LONGEST_BLOCK, blocks = count / length;
+    double *means = allocate(blocks, sizeof *means);
+    for (size_t i = 0; i < blocks; i++)
+        means[i] = series_mean(values + i * length, length);
+    double result = quantile(means, blocks, fraction);
+    free(means);
+    return result;
+}
+
 void find_slowdown(const struct job *job, findings *list)
 {
     /* Ranks move in step, so the first that has steps speaks for all. */
@@ -82,10 +95,10 @@ void find_slowdown(const struct job *job, findings *list)
     for (size_t i = 0; i < count; i++)
         durations[i] = (double)step_duration_ns(&rank->process->steps.items[rank->first_step + i]);
     size_t rise = series_find_rise(durations, count);
-    double before_ns = series_quantile(durations, rise, 0.5),
-           after_ns = series_quantile(durations + rise, count - rise, 0.5);
+    double before_ns = block_quantile(durations, rise, 0.5),
+           after_ns = block_quantile(durations + rise, count - rise, 0.5);
     bool is_clear = rise && after_ns >= 1.2 * before_ns && after_ns >= before_ns + NS_PER_MS &&
-                    series_quantile(durations + rise, count - rise, 0.15) > series_quantile(durations, rise, 0.85);
+                    block_quantile(durations + rise, count - rise, 0.15) > block_quantile(durations, rise, 0.85);
     free(durations);
     uint32_t onset = rank->first_step + (uint32_t)rise;
     if (!is_clear || is_explained(list, onset, after_ns - before_ns))

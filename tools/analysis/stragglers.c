@@ -192,7 +192,7 @@ static const char *change_text(const struct comparison *all, const struct proces
     double *durations = allocate(episode.end, sizeof *durations);
     for (size_t step = 0; step < episode.end; step++)
         durations[step] = (double)step_duration_ns(&process->steps.items[all->steps.first + step]);
-    double before_ns = series_quantile(durations, episode.first, 0.5),
+    double before_ns = series_mean(durations, episode.first),
            during_ns = series_mean(durations + episode.first, episode.end - episode.first);
     free(durations);
     struct step_range steps = steps_of(all, episode);

@@ -7,6 +7,7 @@
 enum {
     WIDTH = 100,
     MAX_FINDINGS = 4,
+    FEWEST_STEPS_TO_JUDGE = 5,
     MAX_TABLE_ROWS = 6,
     SPARK_LENGTH = 32,
     NAME_WIDTH = 56
@@ -80,8 +81,13 @@ static void write_verdict(const struct report *report, FILE *out)
         return;
     fputc('\n', out);
     const struct rank_figures *figures = figures_of(report, rank);
-    if (figures->steps)
+    if (figures->steps && figures->steps < FEWEST_STEPS_TO_JUDGE)
+        terminal_heading(out, "A step takes %s. There are too few steps to look for faults.",
+                         phrase_duration(figures->mean_ns));
+    else if (figures->steps)
         terminal_heading(out, "No fault found. A step takes %s.", phrase_duration(figures->mean_ns));
+    else if (rank->process->info->imported && !rank->process->steps.count)
+        terminal_line(out, "The trace marks no steps.");
     else if (!rank->process->steps.count)
         terminal_line(out, "No optimizer has stepped. If the job has steps of another kind, name one in LIBPROF_STEP.");
 }
@@ -220,6 +226,19 @@ static void write_totals(const char *title, const struct total *totals, size_t c
     }
 }
 
+/* Unless more is asked for, without those that only mark steps. */
+static void write_ranges(const struct report *report, FILE *out)
+{
+    const struct rank *rank = shown_rank(report);
+    const char *marker = rank && report->top == TOP_DEFAULT ? rank->process->info->step_marker : NULL;
+    ARRAY(struct total) shown = {0};
+    ARRAY_EACH (range, &report->ranges)
+        if (!marker || !is_step_marker(marker, range->symbol->text))
+            *ARRAY_PUSH(&shown) = *range;
+    write_totals("Ranges", shown.items, report_rows(report, shown.count, report->stages.count ? 5 : 3), out);
+    ARRAY_FREE(&shown);
+}
+
 static void write_gpu_totals(const struct report *report, FILE *out)
 {
     struct gpu_figures sum = {0};
@@ -340,8 +359,7 @@ void report_write_text(const struct report *report, FILE *out)
     size_t usual_functions = report->lines.steps ? 0 : 8;
     write_totals("Functions", report->functions.items, report_rows(report, report->functions.count, usual_functions),
                  out);
-    write_totals("Ranges", report->ranges.items,
-                 report_rows(report, report->ranges.count, report->stages.count ? 5 : 3), out);
+    write_ranges(report, out);
     write_collectives(report, out);
     write_gpu_totals(report, out);
     write_gpu_shares(report, out);
