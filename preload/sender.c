@@ -24,6 +24,7 @@ enum {
     PATIENCE_MS = 2000, /* with a collector that makes no progress */
     EXIT_LIMIT_MS = 8000,
     MAX_REDIAL_MS = 5000,
+    GOODBYE_TRIES = 3,
 };
 
 enum order {
@@ -174,7 +175,11 @@ static void *run(void *unused)
 
         enum order given = order;
         if (given == SENDER_FINISH) {
+            /* A collector that dies with our Goodbye unread would leave a run that seems to have died with it. The
+             * second try may still reach the dying one's listener. */
             say_goodbye();
+            for (int tries = 1; tries < GOODBYE_TRIES && !schedule.stored && !link_is_open(); tries++)
+                say_goodbye();
             break;
         }
         /* Also before a pause, or a job that forks more often than we poll would never be heard from. */
