@@ -86,13 +86,31 @@ def test_a_new_collector_takes_over_and_the_gap_is_counted(session):
     assert session.query("SELECT count(*) FROM slice WHERE name IN ('before', 'after')") == [[["2000"]]]
 
 
-def test_a_collector_killed_just_before_the_exit_is_replaced_for_it(session):
+def test_a_collector_killed_during_the_exit_is_replaced_for_it(session):
     job = start_job(session)
     call(job, "before", 10)
     await_calls(session, "before", 10)
-    os.kill(collector_of(session), signal.SIGKILL)
-    assert finish(job) == []
+    first = collector_of(session)
+    with stopped(first):
+        job.stdin.close()
+        time.sleep(0.3)
+        os.kill(first, signal.SIGKILL)
+    assert (job.stderr.read(), job.wait()) == ("", 0)
     assert session.report()["state"] == "finished"
+
+
+def test_a_job_that_dies_with_its_collector_says_what_may_be_missing(session):
+    job = start_job(session)
+    call(job, "before", 10)
+    await_calls(session, "before", 10)
+    collector = collector_of(session)
+    with stopped(collector):
+        job.kill()
+        job.communicate()
+        os.kill(collector, signal.SIGKILL)
+    report = session.report_when(lambda report: report["state"] == "died", "the death")
+    assert calls(report)["before"] == 10
+    assert any("Up to 2 s" in line for line in report["not_seen"])
 
 
 @pytest.mark.parametrize("overflow", ["drop", "wait"])

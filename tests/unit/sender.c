@@ -88,6 +88,15 @@ static Pb__ToCollector *receive(int fd)
     return message;
 }
 
+static void send_receipt(int fd)
+{
+    Pb__ToProcess receipt = PB__TO_PROCESS__INIT;
+    receipt.body_case = PB__TO_PROCESS__BODY_STORED;
+    receipt.stored = true;
+    uint8_t bytes[16];
+    send(fd, bytes, framing_write(bytes, &receipt.base), MSG_NOSIGNAL);
+}
+
 /* Returns whether the connection ended with a Goodbye. */
 static bool serve_connection(int fd)
 {
@@ -109,6 +118,8 @@ static bool serve_connection(int fd)
         has_ended = message->body_case == PB__TO_COLLECTOR__BODY_GOODBYE;
         pb__to_collector__free_unpacked(message, NULL);
     }
+    if (has_ended)
+        send_receipt(fd);
     close(fd);
     return has_ended;
 }
