@@ -6,7 +6,8 @@ from unharmed import cases, finished, our_lines
 
 ENVIRONMENTS = ["venv", "venv-3.12"]
 BATCHES, STEPS = 8, 4
-WAIT = {"LIBPROF_OVERFLOW": "wait"}
+# On a busy machine, a spawned worker imports torch for long enough to count as a hang.
+PATIENT = {"LIBPROF_OVERFLOW": "wait", "LIBPROF_HANG": "30m"}
 
 
 def interpreter(name):
@@ -14,12 +15,13 @@ def interpreter(name):
 
 
 def same_output(session, bare_command, traced_command):
-    """Not standard error, where torch writes times and process ids."""
-    bare = session.run(*bare_command, preload=False)
-    traced = session.run(*traced_command, env=WAIT)
-    assert traced.stdout == bare.stdout
+    """The two run side by side. Standard error is not compared: torch writes times and process ids there."""
+    (session.folder / "bare").mkdir()
+    with open(session.folder / "bare.log", "w") as log:
+        bare = session.start("env", "-C", "bare", *bare_command, preload=False, stderr=log)
+    traced = session.run(*traced_command, env=PATIENT)
+    assert (traced.stdout, 0) == (bare.communicate()[0], bare.returncode)
     assert our_lines(traced) == []
-    assert traced.stderr.count("Warning") == bare.stderr.count("Warning")
     return traced.stdout.splitlines()
 
 

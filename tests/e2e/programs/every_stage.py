@@ -3,6 +3,7 @@ Runs Lightning's validate, fit and test once for each case, which is START_METHO
 PROF is "-", a hook reads the job's own run with it as the job goes."""
 
 import contextlib
+import multiprocessing
 import subprocess
 import sys
 from pathlib import Path
@@ -50,9 +51,7 @@ class Model(lightning.LightningModule):
 
 
 def run(start_method, profiler):
-    loader = torch.utils.data.DataLoader(
-        Squares(), num_workers=1, multiprocessing_context=start_method, persistent_workers=start_method != "fork"
-    )
+    loader = torch.utils.data.DataLoader(Squares(), num_workers=1, multiprocessing_context=start_method)
     torch.manual_seed(0)
     model = Model()
     trainer = lightning.Trainer(
@@ -82,5 +81,6 @@ def run(start_method, profiler):
 
 
 if __name__ == "__main__":
+    multiprocessing.set_forkserver_preload(["pytorch_lightning"])
     for case in sys.argv[2:]:
         run(*case.split(":"))
