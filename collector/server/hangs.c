@@ -79,6 +79,7 @@ static void begin_hang(struct job *job, uint64_t since_ns, uint64_t now_ns)
         Pb__Pause pause = PB__PAUSE__INIT;
         PB_SET(&pause, since_ns, since_ns);
         pause.position = timeline_position(client->recording->timeline, &pool);
+        message_free(client->recording->process.hang);
         client->recording->process.hang = message_copy(&pause);
         client->recording->has_changed = true;
         pool_free(&pool);
@@ -116,14 +117,16 @@ static void end_hang(struct job *job, uint64_t end_ns)
             client->recording->has_changed = true;
         }
     }
-    tell_job(job, text_format("the job is running again, after a stall of %.0f s",
-                              (double)minus_or_zero(end_ns, job->hang_since_ns) / NS_PER_S));
+    if (job->hang_since_ns)
+        tell_job(job, text_format("the job is running again, after a stall of %.0f s",
+                                  (double)minus_or_zero(end_ns, job->hang_since_ns) / NS_PER_S));
     job->hang_since_ns = 0;
 }
 
 void hangs_watch(struct job *job, uint64_t now_ns)
 {
     uint64_t waiting_since_ns = UINT64_MAX, median_step_ns = 0;
+    bool has_stepped = false, waiters_remain = false;
     const struct client *client;
     DL_FOREACH (job->clients, client) {
         struct timeline_pulse pulse = timeline_pulse(client->recording->timeline);
@@ -131,6 +134,9 @@ void hangs_watch(struct job *job, uint64_t now_ns)
         job->someone_failed |= pulse.exception_ns > job->hang_noticed_ns;
         if (status && status->has_worker_id)
             continue;
+        const Pb__Pause *hang = client->recording->process.hang;
+        has_stepped |= hang && pulse.steps > hang->position->step;
+        waiters_remain |= hang && hang->position->wait;
         if (pulse.progress_ns > job->progress_ns && pulse.progress_ns <= now_ns + NS_PER_S)
             job->progress_ns = pulse.progress_ns;
         if (pulse.wait && pulse.waiting_since_ns < waiting_since_ns)
@@ -140,9 +146,13 @@ void hangs_watch(struct job *job, uint64_t now_ns)
     if (waiting_since_ns != UINT64_MAX)
         job->last_waiting_ns = now_ns;
 
-    if (job->hang_since_ns) {
+    /* Those that hung have been killed, and the launcher may be starting others. */
+    if (!waiters_remain && !has_stepped)
+        job->hang_since_ns = 0;
+    if (job->hang_since_ns || has_stepped) {
         bool has_progressed = job->progress_ns > job->hang_since_ns;
-        if (!job->someone_failed && (has_progressed || now_ns > job->last_waiting_ns + CALM_AFTER_WAITING_S * NS_PER_S))
+        bool is_calm = now_ns > job->last_waiting_ns + CALM_AFTER_WAITING_S * NS_PER_S;
+        if (has_stepped || (!job->someone_failed && (has_progressed || is_calm)))
             end_hang(job, has_progressed && job->progress_ns < job->last_waiting_ns ? job->progress_ns
                                                                                     : job->last_waiting_ns);
         return;

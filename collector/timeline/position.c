@@ -109,8 +109,14 @@ struct timeline_pulse timeline_pulse(const struct timeline *timeline)
         /* The first step may be minutes of compiling. */
         .median_step_ns = timeline->step_count > 1 ? steps_median_ns(timeline) : 0,
         .unusual_steps = timeline->unusual_steps,
+        .steps = timeline->step_count,
         .exception_ns = timeline->exception ? timeline->exception->time_ns : 0,
     };
+    /* A spawned worker may import for a long time before its first batch. That is progress as long as it makes calls.
+     */
+    ARRAY_EACH (thread, &timeline->threads)
+        if (*thread && (top_frame(*thread)->context & FOLDED) == IN_IMPORT && (*thread)->event_ns > pulse.progress_ns)
+            pulse.progress_ns = (*thread)->event_ns;
     const struct thread *waiting = waiting_thread(timeline);
     if (waiting) {
         pulse.wait = wait_of(timeline, waiting);

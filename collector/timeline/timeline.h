@@ -77,6 +77,7 @@ struct timeline_pulse {
     uint64_t progress_ns; /* when a step or an evaluation batch last ended, or a collective began */
     uint64_t median_step_ns;
     uint64_t unusual_steps;
+    uint32_t steps;
     uint64_t exception_ns;
     Pb__Wait wait;
     uint64_t waiting_since_ns;

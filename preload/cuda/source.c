@@ -9,6 +9,7 @@
 
 #include "preload/cuda/control.h"
 #include "preload/cuda/status.h"
+#include "preload/reader.h"
 #include "preload/recorder.h"
 #include "preload/sources.h"
 
@@ -65,11 +66,12 @@ static bool machine_has_driver(void)
     return has_driver_library || access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
 }
 
-static bool has_gpu_device_open(void)
+/* /proc/self is the main thread's, so it lists the job's descriptors whichever thread asks. */
+static void look_for_gpu_device(void *result)
 {
     DIR *descriptors = opendir("/proc/self/fd");
     if (!descriptors)
-        return false;
+        return;
     bool found = false;
     const struct dirent *entry;
     for (int i = 0; i < MAX_DESCRIPTORS_SEARCHED && !found && (entry = readdir(descriptors)); i++) {
@@ -78,6 +80,13 @@ static bool has_gpu_device_open(void)
             found = strstr(target, "/dev/nvidia") || strcmp(target, "/dev/dxg") == 0;
     }
     closedir(descriptors);
+    *(bool *)result = found;
+}
+
+static bool has_gpu_device_open(void)
+{
+    bool found = false;
+    reader_run(look_for_gpu_device, &found);
     return found;
 }
 

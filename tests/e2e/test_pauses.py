@@ -8,12 +8,14 @@ from harness import line_of
 
 LOADER = "class Iterator:\n    def __init__(self, fetch): self.fetch = fetch\n    def __next__(self): self.fetch()\n"
 JOB = """
-    import ctypes, sys, time
+    import ctypes, os, sys
     from torch.utils.data.dataloader import Iterator
     def holds_the_gil():
         ctypes.PyDLL(None).pause()
     def awaits_input():
-        print("waiting", flush=True); input()
+        input()
+        if not os.fork(): os._exit(1)  # a helper that fails meanwhile must not make the stall a hang
+        os.wait()
     def one_step(step):
         next(Iterator(globals()[sys.argv[1]] if step == 5 else int))
     for step in range(8): one_step(step)

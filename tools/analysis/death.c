@@ -8,7 +8,8 @@
 
 /* An exception that ends a process may be followed by a long clean-up. One much older was caught. */
 enum {
-    EXCEPTION_FATAL_WITHIN_S = 120
+    EXCEPTION_FATAL_WITHIN_S = 120,
+    NOTICED_WITHIN_MS = 200
 };
 
 static const Pb__Exception *fatal_exception(const struct process *process)
@@ -22,8 +23,7 @@ static const Pb__Exception *fatal_exception(const struct process *process)
     return is_last_word && !chose_its_code ? exception : NULL;
 }
 
-/* When it began to die. A killed process's socket may close after its peers have noticed, so it goes by its last event.
- */
+/* When it began to die. Its peers may notice a kill before the collector does, so that is dated a little earlier. */
 static uint64_t failure_ns(const struct job *job, const struct process *process)
 {
     const Pb__Exception *exception = fatal_exception(process);
@@ -32,9 +32,9 @@ static uint64_t failure_ns(const struct job *job, const struct process *process)
         info->ending == PB__ENDING__ENDING_SIGNAL && (info->code == SIGTERM || info->code == SIGINT);
     uint64_t time_ns = exception ? exception->time_ns : process_end_ns(process);
     if (!exception && !was_asked_to_stop && info->ending != PB__ENDING__ENDING_EXIT && info->position &&
-        info->position->n_stacks && info->position->wait == PB__WAIT__WAIT_NONE) {
+        info->position->n_stacks) {
         uint64_t last_event_ns = info->position->stacks[0]->last_event_ns,
-                 earliest_ns = minus_or_zero(time_ns, NS_PER_S);
+                 earliest_ns = minus_or_zero(time_ns, NOTICED_WITHIN_MS * NS_PER_MS);
         time_ns = last_event_ns > earliest_ns ? last_event_ns : earliest_ns;
     }
     return job_time(job, process, time_ns);

@@ -66,10 +66,10 @@ static void add_missing_ranks(struct losses *losses, const struct job *job)
         MAX_LISTED = 1 << 16
     };
     ARRAY(uint32_t) missing = {0};
-    const struct rank *rank = job->ranks.items, *end = rank + job->ranks.count;
+    size_t next = 0;
     for (uint32_t number = 0; number < job->world_size && missing.count < MAX_LISTED; number++) {
-        if (rank < end && rank->number == number)
-            rank++;
+        if (next < job->ranks.count && job->ranks.items[next].number == number)
+            next++;
         else
             *ARRAY_PUSH(&missing) = number;
     }
