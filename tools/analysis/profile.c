@@ -192,15 +192,24 @@ void sites_add(struct sites *sites, const struct process *process, struct scope 
 {
     bool is_worker = process->info->status->has_worker_id;
     ARRAY_EACH (window, &process->windows) {
-        if (!window_is_in(window, scope))
+        /* GPU work is added to the window in which its record arrives, which may be after the last step. */
+        bool is_late_only = !window_is_in(window, scope);
+        if (is_late_only && !(process->gpu.count && scope.end_step >= process->steps.count &&
+                              window->first_step >= process->steps.count))
             continue;
         sites->steps += (uint32_t)minus_or_zero(window->end_step, window->first_step);
         /* What followed the last step, such as saving the model, a hang or the exit, belongs to no step. */
         bool has_tail = scope.end_step != UINT32_MAX && window->end_step >= process->steps.count;
-        size_t count = minus_or_zero(window->node_count, has_tail ? window->nodes_after_steps : 0);
+        size_t host_count =
+            is_late_only ? 0 : minus_or_zero(window->node_count, has_tail ? window->nodes_after_steps : 0);
         struct heritage *heritage = trace_heritage(window);
-        for (size_t i = 0; i < count; i++) {
+        for (size_t i = 0; i < window->node_count; i++) {
             struct site site = site_of_node(window, i, heritage);
+            if (i >= host_count)
+                site = (struct site){.function = site.gpu_ns || site.gpu_idle_ns ? site.function : NULL,
+                                     .line = site.line,
+                                     .gpu_ns = site.gpu_ns,
+                                     .gpu_idle_ns = site.gpu_idle_ns};
             if (site.function && heritage[i].is_on_lead_thread && (!is_worker || heritage[i].is_fetching))
                 *ARRAY_PUSH(&sites->list) = site;
         }
