@@ -4,7 +4,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
-#include <x86intrin.h>
 
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)
@@ -29,7 +28,7 @@ static inline uint64_t monotonic_ns(void)
 
 static inline uint64_t clock_tick(bool use_tsc)
 {
-    return __builtin_expect(use_tsc, 1) ? __rdtsc() >> TSC_SHIFT : monotonic_ns() >> SYSTEM_CLOCK_SHIFT;
+    return __builtin_expect(use_tsc, 1) ? __builtin_ia32_rdtsc() >> TSC_SHIFT : monotonic_ns() >> SYSTEM_CLOCK_SHIFT;
 }
 
 /* Whether the TSC runs at one rate and in step on every core. */

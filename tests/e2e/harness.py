@@ -169,7 +169,7 @@ class Session:
         return perfetto(trace, *queries)
 
     def close(self):
-        """Ends what the test left running. SIGTERM first, which torchrun passes on to ranks in sessions of their own."""
+        """Ends what the test left running. SIGTERM first, which torchrun passes on to its ranks."""
         for process in self.started:
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGTERM)

@@ -1,4 +1,4 @@
-"""What is a hang, a stall, or neither, and findings in a job of one process. A stand-in for torch's loader is enough for
+"""What is a hang, a stall, or neither, and findings in a job of one process. A stand-in for torch's loader does for
 these, since markers go by file and function."""
 
 import subprocess
