@@ -30,6 +30,7 @@ static const struct {
     {MARKER_BACKWARD, "/torch/autograd/__init__.py", "backward grad"}, /* in torch 2.2 these call the engine */
 
     {MARKER_OPTIMIZER_STEP, "/torch/optim/optimizer.py", "wrapper"},
+    {MARKER_OPTIMIZER_STEP, "/torch/optim/optimizer.py", "_use_grad"}, /* torch.compile in 2.2 strips the wrapper */
     {MARKER_OPTIMIZER_STEP, "/amp/grad_scaler.py", "step"}, /* also when it skips the optimizer */
     {MARKER_OPTIMIZER_STEP, "/fsdp/sharded_grad_scaler.py", "step"},
     {MARKER_OPTIMIZER, "/torch/optim/optimizer.py", "zero_grad"},

@@ -81,6 +81,12 @@ static void enter_model(struct thread *thread, struct frame *frame, enum phase p
     thread->stepper.has_trained |= phase == PHASE_BACKWARD;
 }
 
+/* An optimizer may compile its own arithmetic, and the compiler's graphs are modules too. */
+static bool is_compiled_code(const struct name *name)
+{
+    return name->marker == MARKER_COMPILED_CALL || text_starts_with(name->module, "GraphModule");
+}
+
 static void enter_stage(struct timeline *timeline, struct thread *thread, struct frame *frame)
 {
     /* Lightning's Trainer._fit_impl, and so on: unlike Trainer.fit, these also run in spawned ranks. */
@@ -104,11 +110,9 @@ static void enter_marker(struct timeline *timeline, struct thread *thread, struc
         begin_phase(frame, PHASE_DATA, IN_DATA);
         break;
     case MARKER_COMPILED_CALL:
-        if (frame->phase != PHASE_OPTIMIZER)
-            enter_model(thread, frame, PHASE_FORWARD, IN_FORWARD);
-        break;
     case MARKER_FORWARD:
-        enter_model(thread, frame, PHASE_FORWARD, IN_FORWARD);
+        if (frame->phase != PHASE_OPTIMIZER || !is_compiled_code(frame->name))
+            enter_model(thread, frame, PHASE_FORWARD, IN_FORWARD);
         break;
     case MARKER_DDP_FORWARD:
         thread->ddp_is_armed = true;

@@ -169,6 +169,7 @@ static const struct rule RULES[] = {
     {"*lightning*/profilers/*.py", " start ", "action_name", start_action, NULL, NULL},
     {"*lightning*/profilers/*.py", " stop ", "action_name", stop_action, NULL, NULL},
     {"*/torch/optim/optimizer.py", " wrapper ", "args", identify_optimizer, NULL, NULL},
+    {"*/torch/optim/optimizer.py", " _use_grad ", "self", identify_optimizer, NULL, NULL},
     {"*/torch/*grad_scaler.py", " step ", "optimizer", identify_optimizer, NULL, NULL},
     {"*/torch/distributed/distributed_c10d.py", " _update_default_pg ", "pg", set_default_group, NULL, NULL},
     {"*/torch/distributed/distributed_c10d.py", COLLECTIVES, "group", describe_collective, NULL, "async_op"},
