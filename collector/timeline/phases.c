@@ -81,10 +81,12 @@ static void enter_model(struct thread *thread, struct frame *frame, enum phase p
     thread->stepper.has_trained |= phase == PHASE_BACKWARD;
 }
 
-/* An optimizer may compile its own arithmetic, and the compiler's graphs are modules too. */
+/* An optimizer may compile its own arithmetic, and the compiler's graphs are modules too. A closure that calls a
+ * compiled model is found at its backward pass. */
 static bool is_compiled_code(const struct name *name)
 {
-    return name->marker == MARKER_COMPILED_CALL || text_starts_with(name->module, "GraphModule");
+    return name->marker == MARKER_COMPILED_CALL || text_starts_with(name->module, "GraphModule") ||
+           strcmp(name->module, "OptimizedModule") == 0;
 }
 
 static void enter_stage(struct timeline *timeline, struct thread *thread, struct frame *frame)
