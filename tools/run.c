@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "collector/timeline/text.h"
 #include "proto/fields.h"
 #include "proto/settings.h"
 #include "tools/commands.h"
@@ -109,7 +110,10 @@ static void print_report(const struct settings *settings)
     pid_t reporter = fork();
     if (reporter == 0) {
         fputc('\n', stderr);
-        report_write_text(report_new(selection_open((struct selection){0}, 1, &path), TOP_DEFAULT), stderr);
+        /* The shortest name that a later `prof` would understand from here. */
+        const char *here = phrase("%s/", phrase_keep(get_current_dir_name()));
+        char *name = text_starts_with(path, here) ? path + strlen(here) : path;
+        report_write_text(report_new(selection_open((struct selection){0}, 1, &name), TOP_DEFAULT), stderr);
         _exit(EXIT_SUCCESS);
     }
     waitpid(reporter, NULL, 0);

@@ -31,7 +31,7 @@ static const struct {
 
     {MARKER_OPTIMIZER_STEP, "/torch/optim/optimizer.py", "wrapper"},
     {MARKER_OPTIMIZER_STEP, "/torch/optim/optimizer.py", "_use_grad"}, /* torch.compile in 2.2 strips the wrapper */
-    {MARKER_OPTIMIZER_STEP, "/amp/grad_scaler.py", "step"}, /* also when it skips the optimizer */
+    {MARKER_OPTIMIZER_STEP, "/amp/grad_scaler.py", "step"},            /* also when it skips the optimizer */
     {MARKER_OPTIMIZER_STEP, "/fsdp/sharded_grad_scaler.py", "step"},
     {MARKER_OPTIMIZER, "/torch/optim/optimizer.py", "zero_grad"},
     {MARKER_OPTIMIZER, "/torch/nn/utils/clip_grad.py", "clip_grad_norm_ clip_grad_value_"},

@@ -114,11 +114,12 @@ static void write_row(const struct report *report, const struct rank *first, boo
 {
     const struct job *job = report->job;
     const struct rank *blamed = report->findings.count ? report->findings.items[0].rank : NULL;
+    bool stands_alone = blamed && blamed->number == first->number;
     ARRAY(uint32_t) numbers = {0};
     double host_ns[PHASE_COUNT] = {0}, gpu_ns[PHASE_COUNT] = {0}, total_ns = 0, busy_ns = 0, span_ns = 0;
     for (const struct rank *rank = first; rank < job->ranks.items + job->ranks.count; rank++) {
         const struct rank_figures *figures = figures_of(report, rank);
-        bool belongs = rank == first || (rank != blamed && first != blamed &&
+        bool belongs = rank == first || (!stands_alone && (!blamed || rank->number != blamed->number) &&
                                          (takes_rest || look_alike(figures, figures_of(report, first))));
         if (has_row[rank - job->ranks.items] || !belongs)
             continue;
