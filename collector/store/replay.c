@@ -15,6 +15,7 @@ struct replayer {
     const struct part *part;
     struct replay replay;
     struct replayed *processes;
+    uint32_t first_wanted, last_wanted;
     uint32_t last_frame, damaged_before_it;
     struct frame_faults faults;
 };
@@ -38,11 +39,22 @@ static void finish_all(struct replayer *replayer, bool is_gap)
     }
 }
 
-static bool wants_frame(void *context, const struct frame_header *header)
+/* GPU records come in later frames than their launches, so the frames in between are read too. */
+static bool find_wanted_frames(void *context, const struct frame_header *header)
 {
     struct replayer *replayer = context;
     /* A little before, since a thread that was silent all through the wanted time is heard of only twice a second. */
-    if (header->last_ns + NS_PER_S < replayer->replay.from_ns || header->first_ns > replayer->replay.to_ns)
+    if (header->last_ns + NS_PER_S >= replayer->replay.from_ns && header->first_ns <= replayer->replay.to_ns) {
+        replayer->first_wanted = replayer->first_wanted ? replayer->first_wanted : header->number;
+        replayer->last_wanted = header->number;
+    }
+    return false;
+}
+
+static bool wants_frame(void *context, const struct frame_header *header)
+{
+    struct replayer *replayer = context;
+    if (header->number < replayer->first_wanted || header->number > replayer->last_wanted)
         return false;
     if (header->number != replayer->last_frame + 1 || replayer->faults.damaged != replayer->damaged_before_it)
         finish_all(replayer, true);
@@ -83,6 +95,9 @@ uint32_t replay_part(const struct run *run, const struct part *part, struct repl
 {
     struct replayer replayer = {.run = run, .part = part, .replay = replay};
     path_list segments = folder_list(part->path, DETAIL_PREFIX);
+    ARRAY_EACH (segment, &segments)
+        frames_read(*segment, UINT64_MAX, (struct frame_visitor){&replayer, find_wanted_frames, NULL},
+                    &(struct frame_faults){0});
     ARRAY_EACH (segment, &segments)
         frames_read(*segment, UINT64_MAX, (struct frame_visitor){&replayer, wants_frame, take_record},
                     &replayer.faults);

@@ -100,3 +100,39 @@ def test_a_large_run_is_cut_down_and_says_how_to_get_the_rest(session):
     session.python(source, 1_000_000, env=env)
     said = session.prof("export", "-o", "/dev/null").stderr
     assert said.startswith("Wrote 2,000,") and "steps 6:9 only" in said
+
+
+def test_selected_steps_keep_kernels_whose_records_came_seconds_later(session):
+    source = """
+        import time
+        from cudasim import Cuda
+        cuda = Cuda()
+        def one_step(step):
+            cuda.launch(f"kernel {step}", us=500_000)  # the GPU never catches up, so CUPTI holds on to the buffer
+            time.sleep(0.3)
+        for step in range(10): one_step(step)
+        cuda.synchronize()
+    """
+    session.python(source, env={"PYTHONPATH": ROOT / "tests" / "cudasim", "LIBPROF_STEP": "one_step"})
+    outer = "SELECT name, depth FROM slice WHERE name IN ('<module>', 'one_step') ORDER BY ts, depth"
+    flows = "SELECT name FROM flow JOIN slice ON slice.id = slice_in ORDER BY 1"
+    assert session.query(outer, flows, export=["--steps", "1:3"]) == [
+        [["<module>", "0"], ["one_step", "1"], ["one_step", "1"]],
+        [["kernel 1"], ["kernel 2"]],
+    ]
+
+
+def test_frames_that_span_a_gap_in_the_detail_do_not_overlap_themselves(session):
+    source = """
+        def inner(): pass
+        def outer():
+            for _ in range(1_000_000): inner()
+        outer()
+    """
+    session.python(source, env={"LIBPROF_OVERFLOW": "wait"})
+    (segment,) = session.runs.glob("*/*/*/detail-*")
+    damaged = bytearray(segment.read_bytes())
+    damaged[len(damaged) // 2] ^= 0xFF
+    segment.write_bytes(damaged)
+    depths = "SELECT name, depth, count(*) > 1 FROM slice WHERE name IN ('outer', 'inner') GROUP BY 1, 2"
+    assert session.query(depths) == [[["inner", "2", "1"], ["outer", "1", "1"]]]

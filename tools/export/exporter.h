@@ -35,6 +35,8 @@ struct exported_process {
     struct exporter *exporter;
     const struct member *member;
     uint64_t from_ns, to_ns; /* what is wanted, on its own clock */
+    /* After a gap in the detail, open frames are stated again with their true starts. They go on from here instead. */
+    uint64_t written_ns, resumed_ns;
     struct exported_process *group;
     int32_t pid;    /* of a group */
     uint64_t track; /* of a group; 0 until it is needed */

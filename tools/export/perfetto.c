@@ -103,6 +103,7 @@ static struct timeline *new_timeline(struct exported_process *process, struct ti
 {
     observer.context = process;
     process->timeline_count++;
+    process->resumed_ns = process->written_ns;
     const Pb__Process *info = process->member->process->info;
     return timeline_new(info->pid, info->step_marker ? info->step_marker : "", observer);
 }

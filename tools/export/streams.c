@@ -37,9 +37,9 @@ void export_keep_operation(void *context, const struct gpu_operation *operation)
 {
     struct exported_process *process = context;
     struct exporter *exporter = process->exporter;
-    /* An operation belongs to the steps that launched it, however late it ran. */
+    /* What the steps launched, however late it ran, and whatever else kept the GPU busy meanwhile. */
     uint64_t time_ns = operation->launch ? operation->launch_ns : operation->start_ns;
-    if (time_ns < process->from_ns || time_ns >= process->to_ns)
+    if (time_ns >= process->to_ns || (time_ns < process->from_ns && operation->end_ns <= process->from_ns))
         return;
     const struct name *function = operation->function;
     const Pb__Collective *collective = operation->collective;

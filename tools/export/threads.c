@@ -62,10 +62,21 @@ static const char *native_stack_text(const struct thread *thread)
     return text.count ? text.items : NULL;
 }
 
+static uint64_t start_time(const struct exported_process *process, uint64_t start_ns)
+{
+    return export_time(process, start_ns > process->resumed_ns ? start_ns : process->resumed_ns);
+}
+
+static void end_slice(struct exported_process *process, uint64_t track, uint64_t end_ns)
+{
+    process->written_ns = end_ns > process->written_ns ? end_ns : process->written_ns;
+    packets_slice_end(process->exporter->packets, track, export_time(process, end_ns));
+}
+
 static void begin_frame(struct exported_process *process, struct thread *thread, struct frame *frame, uint64_t track)
 {
     const struct name *name = frame->name;
-    struct slice slice = {.track = track, .start_ns = export_time(process, frame->entered_ns), .name = name->text};
+    struct slice slice = {.track = track, .start_ns = start_time(process, frame->entered_ns), .name = name->text};
     slice.category = name->kind == PB__NAME_KIND__NAME_PYTHON ? "python"
                      : name->kind == PB__NAME_KIND__NAME_GC   ? "gc"
                                                               : "cuda";
@@ -89,7 +100,8 @@ static void begin_frame(struct exported_process *process, struct thread *thread,
 
 static bool is_wanted(const struct exported_process *process, uint64_t start_ns, uint64_t end_ns)
 {
-    return end_ns > process->from_ns && start_ns < process->to_ns;
+    return end_ns > process->from_ns && end_ns > process->resumed_ns && start_ns < process->to_ns &&
+           process->resumed_ns < process->to_ns;
 }
 
 void export_frame(void *context, struct thread *thread)
@@ -104,7 +116,7 @@ void export_frame(void *context, struct thread *thread)
         frame--;
     while (++frame <= top)
         begin_frame(process, thread, frame, track);
-    packets_slice_end(process->exporter->packets, track, export_time(process, thread->now));
+    end_slice(process, track, thread->now);
 }
 
 static const char *domain_title(uint32_t domain)
@@ -130,7 +142,7 @@ static uint64_t range_track(struct exported_process *process, struct thread *thr
 static void begin_range(struct exported_process *process, const struct open_range *range, uint64_t track)
 {
     struct slice slice = {.track = track,
-                          .start_ns = export_time(process, range->start_ns),
+                          .start_ns = start_time(process, range->start_ns),
                           .category = domain_title(range->domain),
                           .name = range->text};
     packets_slice_begin(process->exporter->packets, &slice);
@@ -156,7 +168,7 @@ void export_range(void *context, struct thread *thread, const struct open_range 
         free(title);
         begin_range(process, range, track);
     }
-    packets_slice_end(process->exporter->packets, track, export_time(process, end_ns));
+    end_slice(process, track, end_ns);
 }
 
 void export_mark(void *context, struct thread *thread, const char *text)
