@@ -8,13 +8,14 @@
 #include "preload/host.h"
 #include "preload/identity.h"
 #include "preload/memory.h"
+#include "proto/clock.h"
 #include "proto/fields.h"
 #include "proto/framing.h"
 #include "proto/scratch.h"
 
 static struct own_fd connection = {.number = -1};
 static bool was_ever_open;
-static uint64_t records_sent;
+static uint64_t records_sent, taken_ns;
 
 static uint8_t outbox[1 << 20];
 static size_t outbox_length, outbox_sent;
@@ -26,8 +27,15 @@ bool link_is_open(void)
     return connection.number >= 0;
 }
 
+uint64_t link_taken_ns(void)
+{
+    return taken_ns;
+}
+
 void link_close(void)
 {
+    if (link_is_open() && own_fd_get(&connection) < 0)
+        taken_ns = monotonic_ns();
     own_fd_close(&connection);
     outbox_length = outbox_sent = inbox_length = 0;
 }
@@ -36,7 +44,7 @@ void link_forget(void)
 {
     link_close();
     was_ever_open = false;
-    records_sent = 0;
+    records_sent = taken_ns = 0;
 }
 
 void link_count_records(uint64_t count)

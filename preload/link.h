@@ -10,6 +10,9 @@ int link_open(void);
 bool link_is_open(void);
 void link_close(void);
 
+/* When we last found that the job had closed our socket, or 0. */
+uint64_t link_taken_ns(void);
+
 /* In a fork child, which must not hold its parent's socket open. */
 void link_forget(void);
 

@@ -24,6 +24,7 @@ enum {
     PATIENCE_MS = 2000, /* with a collector that makes no progress */
     EXIT_LIMIT_MS = 8000,
     MAX_REDIAL_MS = 5000,
+    SETTLE_MS = 500, /* well within the time that the collector waits for a process to come back */
     GOODBYE_TRIES = 3,
 };
 
@@ -109,10 +110,9 @@ static void poll_sources(void)
 /* Returns the number of batches sent, or a negative errno. */
 static int send_round(int timeout_ms)
 {
-    /* Dialling takes descriptors, so it comes a round after the loss: a job that closed our socket has by then opened
-     * the files that it wants at the lowest numbers. */
+    /* Dialling takes descriptors, so a job that has closed ours first gets time to arrange its own. */
     uint64_t now = monotonic_ns();
-    if (!link_is_open() && !schedule.refused)
+    if (!link_is_open() && !schedule.refused && now >= link_taken_ns() + SETTLE_MS * NS_PER_MS)
         redial(now);
     take_messages(0);
     int batches = link_is_open() ? drain_rings(timeout_ms) : -ENOTCONN;

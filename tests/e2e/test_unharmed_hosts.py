@@ -21,7 +21,7 @@ def test_closing_every_descriptor(session, version):
             os.dup2(mine, number)
         for _ in range(20):
             repeat(10)
-            time.sleep(0.01)
+            time.sleep(0.04)
         print(mine, {os.fstat(number).st_size for number in range(mine, 70)})
     """,
     )
