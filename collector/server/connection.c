@@ -170,10 +170,9 @@ static size_t take_messages(struct connection *connection, const uint8_t *bytes,
     return connection->is_refused ? length : offset;
 }
 
-bool connection_read(struct connection *connection)
+static bool read_through(struct connection *connection, uint8_t *fresh)
 {
-    uint8_t fresh[READ_BYTES];
-    ssize_t received = connection->is_done ? 0 : receive(connection, fresh, sizeof fresh);
+    ssize_t received = connection->is_done ? 0 : receive(connection, fresh, READ_BYTES);
     if (received <= 0) {
         connection->is_done = received != -EAGAIN && received != -EINTR;
         return false;
@@ -202,4 +201,17 @@ bool connection_read(struct connection *connection)
         connection->inbox.items = rest;
     }
     return !connection->is_done;
+}
+
+/* A Hello reads the rest of its process's old connection, so reads nest, and each needs a buffer of its own. Not on the
+ * stack, whose limit we inherit from the job. */
+bool connection_read(struct connection *connection)
+{
+    static uint8_t *spare;
+    uint8_t *fresh = spare ? spare : allocate(READ_BYTES, 1);
+    spare = NULL;
+    bool may_have_more = read_through(connection, fresh);
+    free(spare);
+    spare = fresh;
+    return may_have_more;
 }

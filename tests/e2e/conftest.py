@@ -1,7 +1,11 @@
 import os
+import signal
 
 import pytest
 from harness import Session
+
+# A shell starts background commands with SIGINT ignored, and the jobs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
