@@ -5,7 +5,7 @@ BUILD ?= build
 CFLAGS ?= -O2 -g
 
 BUILD_PACKAGES := gcc libc6-dev protobuf-c-compiler libprotobuf-c-dev libzstd-dev libyajl-dev uthash-dev \
-	libiberty-dev libunistring-dev libxxhash-dev libelf-dev zlib1g-dev libunwind-dev
+	libiberty-dev libunistring-dev libxxhash-dev libelf-dev zlib1g-dev libunwind-dev libsqlite3-dev
 
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DLIBPROF_VERSION='"$(VERSION)"' -I. -isystem $(BUILD)/generated
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes
@@ -22,7 +22,7 @@ PROTO_ARCHIVE := $(BUILD)/proto.a
 COLLECTOR_ARCHIVE := $(BUILD)/collector.a
 
 # Everything but glibc is linked statically: the binaries get copied into containers that we did not build.
-STATIC_LIBRARIES := -Wl,-Bstatic -lprotobuf-c -lzstd -lyajl_s -liberty -lunistring -lelf -lz -Wl,-Bdynamic -lm -ldl
+STATIC_LIBRARIES := -Wl,-Bstatic -lprotobuf-c -lzstd -lyajl_s -liberty -lunistring -lelf -lz -lsqlite3 -Wl,-Bdynamic -lm -ldl
 
 .PHONY: all install clean
 .DELETE_ON_ERROR:
@@ -42,6 +42,9 @@ $(BUILD)/obj/%.pb-c.o: $(BUILD)/generated/%.pb-c.c $(GENERATED)
 $(BUILD)/obj/%.o: %.c $(GENERATED)
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
+
+# The compiler does not list what the assembler includes.
+$(BUILD)/obj/tools/html/assets.o: $(filter-out %.c %.h,$(wildcard tools/html/*))
 
 $(PROTO_ARCHIVE): $(call objects,proto) $(SCHEMAS:%.proto=$(BUILD)/obj/%.pb-c.o)
 $(COLLECTOR_ARCHIVE): $(call objects,collector/timeline collector/store)

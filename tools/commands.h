@@ -6,8 +6,12 @@ enum {
 };
 
 int run_main(int argc, char **argv);
+int attach_main(int argc, char **argv);
+int detach_main(int argc, char **argv);
 int report_main(int argc, char **argv);
 int stacks_main(int argc, char **argv);
+int top_main(int argc, char **argv);
+int diff_main(int argc, char **argv);
 int export_main(int argc, char **argv);
 int import_main(int argc, char **argv);
 int ls_main(int argc, char **argv);

@@ -16,8 +16,12 @@ static const struct {
     const char *summary;
 } COMMANDS[] = {
     {"run", run_main, "run a command under the profiler, then print its report"},
+    {"attach", attach_main, "start recording in a job that is already running"},
+    {"detach", detach_main, "stop recording, and let the job run on"},
     {"report", report_main, "say why a job is slow, hung or dead, and where its time goes"},
     {"stacks", stacks_main, "show where every rank is now, or was at its end"},
+    {"top", top_main, "watch a running job"},
+    {"diff", diff_main, "say what changed between two runs, beyond noise"},
     {"export", export_main, "write a timeline for the Perfetto UI"},
     {"import", import_main, "turn torch.profiler traces into a run"},
     {"ls", ls_main, "list the runs"},

@@ -17,6 +17,7 @@ struct audit_entry {
 };
 
 static struct audit_entry **audit_list;
+static bool is_waiting_for_gil;
 
 static void give_up(const char *problem)
 {
@@ -90,6 +91,15 @@ static void add_audit_hook(void)
     free(before);
 }
 
+/* For the wheel's .pth file, which loads the library when Python has already started. It is called with the GIL. */
+__attribute__((visibility("default"))) void libprof_hook_python(void)
+{
+    if (is_waiting_for_gil) {
+        is_waiting_for_gil = false;
+        python_hooks_install();
+    }
+}
+
 void python_source_load(void)
 {
     /* Forks need the API even where frames are not wanted. */
@@ -98,6 +108,8 @@ void python_source_load(void)
         return;
     if (problem)
         give_up(problem);
-    else if (!py.Py_IsInitialized())
+    else if (py.Py_IsInitialized())
+        is_waiting_for_gil = true;
+    else
         add_audit_hook();
 }
