@@ -190,3 +190,8 @@ void run_free(struct run *run)
     free(run->path);
     *run = (struct run){0};
 }
+
+const window_list *process_windows(const struct process *process)
+{
+    return &process->windows;
+}

@@ -63,6 +63,9 @@ struct collective {
     bool on_gpu, inferred, is_async, is_matched, was_last;
 };
 
+typedef ARRAY(struct window) window_list;
+typedef ARRAY(struct collective) collective_list;
+
 struct part {
     char *path;
     Pb__Part *info;
@@ -79,8 +82,8 @@ struct process {
     uint64_t events, losses[LOSS_KIND_COUNT];
     ARRAY(struct step) steps;      /* by index. One that was in a damaged frame is all zero */
     ARRAY(struct gpu_figures) gpu; /* by step plus 1 */
-    ARRAY(struct collective) collectives;
-    ARRAY(struct window) windows;
+    collective_list collectives;
+    window_list windows;
     uint32_t reconnections;
 
     /* The reader's own: what earlier collectors had of this process. */
@@ -108,6 +111,10 @@ char *run_read(struct run *run, const char *folder);
 void run_free(struct run *run);
 
 struct process *run_find_process(const struct run *run, uint64_t id);
+
+/* Windows and collectives are held for one host at a time, and read again when another's are asked for. So a list lasts
+ * until the next call about another host, and a loop over many processes should take them in the run's order. */
+const window_list *process_windows(const struct process *process);
 
 static inline uint64_t step_duration_ns(const struct step *step)
 {

@@ -111,5 +111,8 @@ bool runs_are_one_job(const struct run *a, const struct run *b);
 /* A process's own time, on the job's clock. */
 uint64_t job_time(const struct job *job, const struct process *process, uint64_t time_ns);
 
+/* matching.c: a rank's collectives, with their waits. The list lasts as long as one from process_windows(). */
+const collective_list *job_collectives(const struct job *job, const struct rank *rank);
+
 /* roles.c: fills in the members' roles, and the ranks. */
 void job_find_ranks(struct job *job);

@@ -115,3 +115,9 @@ void job_match_collectives(struct job *job)
         move_inferred_waits(rank->process);
     ARRAY_FREE(&parts);
 }
+
+const collective_list *job_collectives(const struct job *job, const struct rank *rank)
+{
+    (void)job;
+    return &rank->process->collectives;
+}
