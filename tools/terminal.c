@@ -10,6 +10,7 @@
 #include "collector/timeline/pool.h"
 #include "collector/timeline/text.h"
 #include "proto/fields.h"
+#include "tools/progress.h"
 
 static struct pool phrases;
 
@@ -24,6 +25,7 @@ static char *format_text(const char *format, va_list arguments)
 static void write_line(FILE *out, bool is_bold, char *raw)
 {
     char *text = text_from_bytes(raw, strlen(raw));
+    progress_erase();
     fputs(is_bold ? "\033[1m" : "", out);
     ucs4_t character;
     for (const uint8_t *at = (const uint8_t *)text, *next; (next = u8_next(&character, at)); at = next) {
