@@ -124,6 +124,12 @@ static inline uint64_t step_duration_ns(const struct step *step)
     return total;
 }
 
+/* All but waiting for peers and for the GPU. */
+static inline uint64_t step_work_ns(const struct step *step)
+{
+    return step_duration_ns(step) - step->phases_ns[PHASE_COLLECTIVES] - step->phases_ns[PHASE_GPU_WAIT];
+}
+
 void gpu_figures_add(struct gpu_figures *sum, const struct gpu_figures *part);
 
 /* Takes one summary record into the run. For run.c. */

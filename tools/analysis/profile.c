@@ -30,7 +30,7 @@ bool window_is_in(const struct window *window, struct scope scope)
            window->end_ns >= scope.from_ns;
 }
 
-static struct scope selected_scope(const struct job *job, const struct member *member)
+struct scope selected_scope(const struct job *job, const struct member *member)
 {
     const struct selection *selection = &job->selection;
     if (!selection->has_steps || !job->ranks.count)
@@ -107,7 +107,7 @@ static struct heritage *trace_heritage(const struct window *window)
     return heritage;
 }
 
-static bool is_gpu_operation(const struct symbol *symbol)
+bool is_gpu_operation(const struct symbol *symbol)
 {
     return symbol->kind == PB__NAME_KIND__NAME_KERNEL || symbol->kind == PB__NAME_KIND__NAME_MEMCPY ||
            symbol->kind == PB__NAME_KIND__NAME_MEMSET;

@@ -16,6 +16,11 @@ struct scope scope_in_time(const struct process *process, uint32_t first_step, u
 struct scope scope_in_steps(uint32_t first_step, uint32_t end_step);
 bool window_is_in(const struct window *window, struct scope scope);
 
+/* The windows of a process that the job's selection of steps covers. */
+struct scope selected_scope(const struct job *job, const struct member *member);
+
+bool is_gpu_operation(const struct symbol *symbol);
+
 /* By symbol, over the selected processes. A function's modules are counted with the function. */
 struct total *profile_totals(const struct job *job);
 

@@ -48,7 +48,7 @@ static double value_of(const struct comparison *all, size_t rank, int series, si
     if (series == SERIES_GPU_WORK)
         return index + 1 < process->gpu.count ? (double)process->gpu.items[index + 1].compute_ns : 0;
     if (series == SERIES_HOST_WORK)
-        return (double)(step_duration_ns(step) - step->phases_ns[PHASE_COLLECTIVES] - step->phases_ns[PHASE_GPU_WAIT]);
+        return (double)step_work_ns(step);
     return (double)step->phases_ns[series];
 }
 

@@ -316,17 +316,34 @@ static void write_own_cost(yajl_gen json, const struct run *run)
     json_end_object(json);
 }
 
-void report_write_json(const struct report *report, FILE *out)
+void report_write_json_heading(yajl_gen json, const struct report *report)
 {
     const struct job *job = report->job;
-    yajl_gen json = json_begin(out);
-    json_object(json, NULL);
     json_integer(json, "schema", SCHEMA);
     json_text(json, "run", job->run->path);
     json_text(json, "script", job->script);
     json_text(json, "state", JOB_STATE_NAMES[job->state]);
     write_losses(json, &report->losses);
     write_attempts(json, job);
+}
+
+void report_write_json_lists(yajl_gen json, const struct report *report)
+{
+    write_stages(json, report);
+    write_lines(json, report);
+    write_totals(json, "functions", report->functions.items, report_rows(report, report->functions.count, USUAL_ROWS));
+    write_totals(json, "ranges", report->ranges.items, report_rows(report, report->ranges.count, 20 * USUAL_ROWS));
+    write_gpu_shares(json, report, "kernels", &report->kernels);
+    write_gpu_shares(json, report, "modules", &report->modules);
+    write_collectives(json, report);
+}
+
+void report_write_json(const struct report *report, FILE *out)
+{
+    const struct job *job = report->job;
+    yajl_gen json = json_begin(out);
+    json_object(json, NULL);
+    report_write_json_heading(json, report);
 
     json_array(json, "findings");
     ARRAY_EACH (finding, &report->findings)
@@ -343,13 +360,7 @@ void report_write_json(const struct report *report, FILE *out)
             write_member(json, member);
     json_end_array(json);
 
-    write_stages(json, report);
-    write_lines(json, report);
-    write_totals(json, "functions", report->functions.items, report_rows(report, report->functions.count, USUAL_ROWS));
-    write_totals(json, "ranges", report->ranges.items, report_rows(report, report->ranges.count, 20 * USUAL_ROWS));
-    write_gpu_shares(json, report, "kernels", &report->kernels);
-    write_gpu_shares(json, report, "modules", &report->modules);
-    write_collectives(json, report);
+    report_write_json_lists(json, report);
     write_own_cost(json, job->run);
     json_end_object(json);
     json_end(json);

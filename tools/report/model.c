@@ -1,6 +1,10 @@
 #include "tools/report/report.h"
 #include "tools/terminal.h"
 
+enum {
+    FEWEST_STEPS_TO_JUDGE = 5
+};
+
 static int compare_self_times(const void *a, const void *b)
 {
     return COMPARE(((const struct total *)b)->self_ns, ((const struct total *)a)->self_ns);
@@ -63,4 +67,32 @@ struct report *report_new(const struct job *job, long top)
     profile_gpu(job, &report->kernels, &report->modules);
     report->collectives = collective_figures(job);
     return report;
+}
+
+const struct rank *report_shown_rank(const struct report *report)
+{
+    if (report->findings.count && report->findings.items[0].rank && report->findings.items[0].rank->is_selected)
+        return report->findings.items[0].rank;
+    ARRAY_EACH (rank, &report->job->ranks)
+        if (rank->is_selected)
+            return rank;
+    return NULL;
+}
+
+const char *report_verdict_without_findings(const struct report *report)
+{
+    const struct rank *rank = report_shown_rank(report);
+    if (!rank)
+        return NULL;
+    const struct rank_figures *figures = &report->figures[rank - report->job->ranks.items];
+    if (figures->steps >= FEWEST_STEPS_TO_JUDGE)
+        return phrase("No fault found. A step takes %s.", phrase_duration(figures->mean_ns));
+    if (figures->steps)
+        return phrase("A step takes %s. There are too few steps to look for faults.",
+                      phrase_duration(figures->mean_ns));
+    if (rank->process->steps.count)
+        return NULL;
+    return rank->process->info->imported
+               ? "The trace marks no steps."
+               : "No optimizer has stepped. If the job has steps of another kind, name one in LIBPROF_STEP.";
 }

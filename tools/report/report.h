@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "tools/analysis/findings.h"
+#include "tools/json.h"
 
 enum {
     TOP_DEFAULT = -1
@@ -30,5 +31,15 @@ static inline size_t report_rows(const struct report *report, size_t available, 
     return wanted < available ? wanted : available;
 }
 
+/* The rank that the first finding names, else the lowest selected one. NULL if there is none. */
+const struct rank *report_shown_rank(const struct report *report);
+
+/* NULL if there is nothing to say. */
+const char *report_verdict_without_findings(const struct report *report);
+
 void report_write_text(const struct report *report, FILE *out);
 void report_write_json(const struct report *report, FILE *out);
+
+/* Parts of the JSON, as keys of an open object: the job's name, state, losses and attempts; and its lists of code. */
+void report_write_json_heading(yajl_gen json, const struct report *report);
+void report_write_json_lists(yajl_gen json, const struct report *report);

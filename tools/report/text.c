@@ -7,7 +7,6 @@
 enum {
     WIDTH = 100,
     MAX_FINDINGS = 4,
-    FEWEST_STEPS_TO_JUDGE = 5,
     MAX_TABLE_ROWS = 6,
     SPARK_LENGTH = 32,
     NAME_WIDTH = 56
@@ -28,16 +27,6 @@ static void section_line(struct section *section, const char *line)
 static const struct rank_figures *figures_of(const struct report *report, const struct rank *rank)
 {
     return &report->figures[rank - report->job->ranks.items];
-}
-
-static const struct rank *shown_rank(const struct report *report)
-{
-    if (report->findings.count && report->findings.items[0].rank && report->findings.items[0].rank->is_selected)
-        return report->findings.items[0].rank;
-    ARRAY_EACH (rank, &report->job->ranks)
-        if (rank->is_selected)
-            return rank;
-    return NULL;
 }
 
 static void write_header(const struct report *report, FILE *out)
@@ -76,20 +65,11 @@ static void write_verdict(const struct report *report, FILE *out)
         for (size_t i = 1; i < MAX_FINDING_LINES && finding->lines[i]; i++)
             terminal_line(out, "  %s", finding->lines[i]);
     }
-    const struct rank *rank = shown_rank(report);
-    if (shown || !rank)
-        return;
-    fputc('\n', out);
-    const struct rank_figures *figures = figures_of(report, rank);
-    if (figures->steps && figures->steps < FEWEST_STEPS_TO_JUDGE)
-        terminal_heading(out, "A step takes %s. There are too few steps to look for faults.",
-                         phrase_duration(figures->mean_ns));
-    else if (figures->steps)
-        terminal_heading(out, "No fault found. A step takes %s.", phrase_duration(figures->mean_ns));
-    else if (rank->process->info->imported && !rank->process->steps.count)
-        terminal_line(out, "The trace marks no steps.");
-    else if (!rank->process->steps.count)
-        terminal_line(out, "No optimizer has stepped. If the job has steps of another kind, name one in LIBPROF_STEP.");
+    const char *verdict = shown ? NULL : report_verdict_without_findings(report);
+    if (verdict) {
+        fputc('\n', out);
+        terminal_heading(out, "%s", verdict);
+    }
 }
 
 static bool look_alike(const struct rank_figures *a, const struct rank_figures *b)
@@ -168,7 +148,7 @@ static void write_steps(const struct report *report, FILE *out)
 {
     const struct job *job = report->job;
     bool *has_row = allocate(job->ranks.count, sizeof *has_row), has_gpu = false;
-    const struct rank *shown = shown_rank(report);
+    const struct rank *shown = report_shown_rank(report);
     ARRAY_EACH (rank, &job->ranks) {
         has_row[rank - job->ranks.items] = !rank->is_selected || !figures_of(report, rank)->steps;
         has_gpu |= figures_of(report, rank)->gpu_in_steps.operations > 0;
@@ -230,7 +210,7 @@ static void write_totals(const char *title, const struct total *totals, size_t c
 /* Unless more is asked for, without those that only mark steps. */
 static void write_ranges(const struct report *report, FILE *out)
 {
-    const struct rank *rank = shown_rank(report);
+    const struct rank *rank = report_shown_rank(report);
     const char *marker = rank && report->top == TOP_DEFAULT ? rank->process->info->step_marker : NULL;
     ARRAY(struct total) shown = {0};
     ARRAY_EACH (range, &report->ranges)
@@ -336,7 +316,7 @@ static void write_next(const struct report *report, FILE *out)
 {
     const struct job *job = report->job;
     const struct finding *first = report->findings.count ? report->findings.items : NULL;
-    const struct rank *rank = shown_rank(report);
+    const struct rank *rank = report_shown_rank(report);
     const char *run = job->given_runs, *steps = "";
     if (rank && rank->process->steps.count > 4) {
         int64_t step = first && first->since_step >= 0 ? first->since_step : (int64_t)rank->process->steps.count - 2;
