@@ -64,7 +64,8 @@ static int orphan_collector(void *argument)
 
 static bool find_collector(char *program, size_t capacity)
 {
-    static const char *const places[] = {"profd", "../bin/profd"};
+    /* The last is for the wheel, whose library lies in PREFIX/lib/python3.N/site-packages/libprof. */
+    static const char *const places[] = {"profd", "../bin/profd", "../../../../bin/profd"};
     int folder_length = (int)(basename(library_path()) - library_path());
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         snprintf(program, capacity, "%.*s%s", folder_length, library_path(), places[i]);
