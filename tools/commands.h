@@ -1,4 +1,4 @@
-/* The commands of `prof`, one file each. Each gets its own name as argv[0], and returns the exit code. */
+/* The commands of `prof`, one file each. Each gets "prof NAME" as argv[0], and returns the exit code. */
 #pragma once
 
 enum {
@@ -20,7 +20,7 @@ int doctor_main(int argc, char **argv);
 /* Prints the complaint, unless it is NULL, and the first paragraph of `usage`, and exits with EXIT_USAGE. */
 _Noreturn void usage_error(const char *usage, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Prints `usage` and exits. */
+/* Prints `usage` and exits. It begins "usage: prof NAME", and ends with "Examples:" and lines of "  prof NAME ...". */
 _Noreturn void usage_help(const char *usage);
 
 /* Prints "prof: " and the message, made safe for a terminal, and exits with 1. */

@@ -22,19 +22,36 @@ static char *format_text(const char *format, va_list arguments)
     return text;
 }
 
-static void write_line(FILE *out, bool is_bold, char *raw)
+static bool acts_on_terminal(ucs4_t character)
 {
-    char *text = text_from_bytes(raw, strlen(raw));
-    progress_erase();
-    fputs(is_bold ? "\033[1m" : "", out);
+    return uc_is_cntrl(character) || uc_is_property_bidi_control(character);
+}
+
+char *terminal_safe(const char *raw)
+{
+    char *text = text_from_bytes(raw, strlen(raw)), *safe = allocate(4 * strlen(text) + 1, 1), *out = safe;
     ucs4_t character;
     for (const uint8_t *at = (const uint8_t *)text, *next; (next = u8_next(&character, at)); at = next) {
-        if (uc_is_cntrl(character) || uc_is_property_bidi_control(character))
-            fprintf(out, character < 0x100 ? "\\x%02x" : "\\u%04x", character);
+        if (acts_on_terminal(character))
+            out += sprintf(out, character < 0x100 ? "\\x%02x" : "\\u%04x", character);
         else
-            fwrite(at, 1, (size_t)(next - at), out);
+            out = mempcpy(out, at, (size_t)(next - at));
     }
-    fputs(is_bold ? "\033[0m\n" : "\n", out);
+    free(text);
+    return safe;
+}
+
+bool terminal_has_color(FILE *out)
+{
+    const char *no_color = getenv("NO_COLOR"), *kind = getenv("TERM");
+    return isatty(fileno(out)) && !(no_color && *no_color) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+static void write_line(FILE *out, bool is_bold, char *raw)
+{
+    char *text = terminal_safe(raw);
+    progress_erase();
+    fprintf(out, is_bold ? "\033[1m%s\033[0m\n" : "%s\n", text);
     free(text);
     free(raw);
 }
@@ -49,10 +66,9 @@ void terminal_line(FILE *out, const char *format, ...)
 
 void terminal_heading(FILE *out, const char *format, ...)
 {
-    const char *no_color = getenv("NO_COLOR");
     va_list arguments;
     va_start(arguments, format);
-    write_line(out, isatty(fileno(out)) && !(no_color && *no_color), format_text(format, arguments));
+    write_line(out, terminal_has_color(out), format_text(format, arguments));
     va_end(arguments);
 }
 
@@ -120,10 +136,16 @@ const char *phrase_shell_word(const char *text)
     const char *lead = text[0] == '-' ? "./" : "";
     if (text[0] && !text[strspn(text, plain)])
         return phrase("%s%s", lead, text);
+    /* What a terminal would not show as it is goes into $'...', byte by byte. */
+    bool needs_escapes = strcmp(phrase_keep(terminal_safe(text)), text) != 0;
     char *quoted = phrase_keep(allocate(4 * strlen(text) + 1, 1)), *out = quoted;
-    for (; *text; text++)
-        out = *text == '\'' ? mempcpy(out, "'\\''", 4) : mempcpy(out, text, 1);
-    return phrase("'%s%s'", lead, quoted);
+    for (; *text; text++) {
+        if (needs_escapes && !strchr(plain, *text))
+            out += sprintf(out, "\\x%02x", (unsigned char)*text);
+        else
+            out = *text == '\'' ? mempcpy(out, "'\\''", 4) : mempcpy(out, text, 1);
+    }
+    return phrase("%s'%s%s'", needs_escapes ? "$" : "", lead, quoted);
 }
 
 const char *phrase_numbers(const uint32_t *numbers, size_t count)

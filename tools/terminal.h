@@ -5,10 +5,16 @@
 #include <stdint.h>
 #include <stdio.h>
 
-/* Writes one line, with control characters and bad UTF-8 spelled out. */
+/* The text with control characters spelled out and bad UTF-8 replaced. The caller frees it. */
+char *terminal_safe(const char *raw);
+
+/* Whether `out` is a terminal, and NO_COLOR is not set. */
+bool terminal_has_color(FILE *out);
+
+/* Writes one line, made safe. */
 void terminal_line(FILE *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* The same in bold, if `out` is a terminal and NO_COLOR is not set. */
+/* The same in bold, where there is colour. */
 void terminal_heading(FILE *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* The results of these last until the program ends. */
