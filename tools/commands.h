@@ -26,5 +26,5 @@ _Noreturn void usage_help(const char *usage);
 /* Prints "prof: " and the message, made safe for a terminal, and exits with 1. */
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* The path of libprof.so, found beside this program or in ../lib, or NULL. The caller frees it. */
+/* The path of the libprof.so that was installed with this program, or NULL. The caller frees it. */
 char *find_library(void);

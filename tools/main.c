@@ -74,19 +74,6 @@ void usage_help(const char *usage)
     exit(after_flush(EXIT_SUCCESS));
 }
 
-char *find_library(void)
-{
-    static const char *const places[] = {"libprof.so", "../lib/libprof.so"};
-    char *self = realpath("/proc/self/exe", NULL), *found = NULL;
-    for (size_t i = 0; self && !found && i < COUNT_OF(places); i++) {
-        char *path = text_format("%.*s%s", (int)(basename(self) - self), self, places[i]);
-        found = realpath(path, NULL);
-        free(path);
-    }
-    free(self);
-    return found;
-}
-
 static void list_commands(FILE *out)
 {
     fputs("usage: prof COMMAND [options]\n\n"
