@@ -1,11 +1,22 @@
-# `make` only builds. The targets that install things first (demo, test, bench) are in tests/tests.mk.
+# `make` only builds. The targets that install things first (dist, demo, test, bench) are in the files that
+# it includes at the end.
 VERSION := 0.1.0
 PREFIX ?= /usr/local
 BUILD ?= build
 CFLAGS ?= -O2 -g
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/libprof
+JOBS := $(shell nproc)
 
-BUILD_PACKAGES := gcc libc6-dev protobuf-c-compiler libprotobuf-c-dev libzstd-dev libyajl-dev uthash-dev \
-	libiberty-dev libunistring-dev libxxhash-dev libelf-dev zlib1g-dev libunwind-dev libsqlite3-dev
+# Debian's packages, each with a file that shows it to be there.
+BUILD_NEEDS := gcc:$(firstword $(CC)) libc6-dev:stdio.h protobuf-c-compiler:protoc-c libprotobuf-c-dev:libprotobuf-c.a \
+	libzstd-dev:libzstd.a libyajl-dev:libyajl_s.a uthash-dev:uthash.h libiberty-dev:libiberty.a \
+	libunistring-dev:libunistring.a libxxhash-dev:xxhash.h libelf-dev:libelf.a zlib1g-dev:libz.a \
+	libunwind-dev:libunwind.h libsqlite3-dev:libsqlite3.a
+BUILD_PACKAGES := $(foreach need,$(BUILD_NEEDS),$(firstword $(subst :, ,$(need))))
+
+BINARIES := libprof.so profd prof
+# Where `make dist` links them again, for older systems.
+PORTABLE := $(BUILD)/manylinux
 
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DLIBPROF_VERSION='"$(VERSION)"' -I. -isystem $(BUILD)/generated
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes
@@ -22,16 +33,19 @@ PROTO_ARCHIVE := $(BUILD)/proto.a
 COLLECTOR_ARCHIVE := $(BUILD)/collector.a
 
 # Everything but glibc is linked statically: the binaries get copied into containers that we did not build.
-STATIC_LIBRARIES := -Wl,-Bstatic -lprotobuf-c -lzstd -lyajl_s -liberty -lunistring -lelf -lz -lsqlite3 -Wl,-Bdynamic -lm -ldl
+STATIC_LIBRARIES := -Wl,-Bstatic -lprotobuf-c -lyajl_s -liberty -lunistring -lelf -lzstd -lz -lsqlite3 -Wl,-Bdynamic -lm -ldl
 
 .PHONY: all install clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-all: $(BUILD)/libprof.so $(BUILD)/profd $(BUILD)/prof
+all: $(addprefix $(BUILD)/,$(BINARIES))
 
-$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto
-	@command -v protoc-c >/dev/null || { echo "protoc-c is missing. Install: $(BUILD_PACKAGES)"; exit 1; }
+$(BUILD)/has-packages:
+	@tools/package/check-packages '$(CC) $(CPPFLAGS)' $(BUILD_NEEDS)
+	@mkdir -p $(@D) && touch $@
+
+$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto | $(BUILD)/has-packages
 	@mkdir -p $(@D)
 	protoc-c --c_out=$(BUILD)/generated $<
 
@@ -52,15 +66,18 @@ $(BUILD)/%.a:
 	rm -f $@ && $(AR) qcs $@ $^
 
 # nodelete: CPython, CUPTI and NVTX keep pointers into the library for good.
-$(BUILD)/libprof.so: $(call objects,preload) $(PROTO_ARCHIVE) preload/exports.map
+$(BUILD)/libprof.so $(PORTABLE)/libprof.so: $(call objects,preload) $(PROTO_ARCHIVE) preload/exports.map
+	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -pthread -o $@ $(filter-out %.map,$^) -l:libprotobuf-c.a -ldl \
 		-Wl,-soname,libprof.so,--version-script=preload/exports.map,--exclude-libs,ALL \
 		-Wl,-z,nodelete,-z,text,-z,defs,-z,now
 
-$(BUILD)/profd: $(call objects,collector/server) $(COLLECTOR_ARCHIVE) $(PROTO_ARCHIVE)
+$(BUILD)/profd $(PORTABLE)/profd: $(call objects,collector/server) $(COLLECTOR_ARCHIVE) $(PROTO_ARCHIVE)
+	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(STATIC_LIBRARIES)
 
-$(BUILD)/prof: $(call objects,tools) $(COLLECTOR_ARCHIVE) $(PROTO_ARCHIVE)
+$(BUILD)/prof $(PORTABLE)/prof: $(call objects,tools) $(COLLECTOR_ARCHIVE) $(PROTO_ARCHIVE)
+	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(STATIC_LIBRARIES)
 
 install: all
@@ -73,7 +90,7 @@ ifeq ($(DESTDIR),)
 endif
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(WHEEL) $(TARBALL)
 
-include tests/tests.mk
+include tools/package/package.mk tests/tests.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

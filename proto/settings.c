@@ -12,6 +12,7 @@
 #include "proto/events.pb-c.h"
 #include "proto/fields.h"
 #include "proto/hash.h"
+#include "proto/sagemaker.h"
 
 struct word {
     const char *spellings; /* separated by spaces */
@@ -129,7 +130,9 @@ static bool read_variable(const char *name, char *value, size_t capacity)
 static void read_directory(struct settings *settings)
 {
     char given[PATH_MAX / 2], base[PATH_MAX / 2 - 1] = "";
-    const char *path = read_variable("LIBPROF_DIR", given, sizeof given) ? given : "libprof-runs";
+    const char *path = read_variable("LIBPROF_DIR", given, sizeof given) ? given
+                       : access(SAGEMAKER_HOSTS_FILE, F_OK) == 0         ? SAGEMAKER_OUTPUT_FOLDER "/libprof-runs"
+                                                                         : "libprof-runs";
     if (path[0] == '~' && (path[1] == '/' || !path[1]) && read_variable("HOME", base, sizeof base))
         path += path[1] ? 2 : 1;
     else if (path[0] != '/' && !strstr(path, "://") && !getcwd(base, sizeof base))

@@ -13,7 +13,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "collector/store/machine.h"
 #include "proto/clock.h"
+#include "proto/settings.h"
 #include "tools/commands.h"
 
 enum {
@@ -36,7 +38,12 @@ enum {
 
 static const char usage[] = "usage: prof doctor\n\n"
                             "Says what can and cannot be recorded on this machine, and how to fix it.\n"
-                            "Run it in the job's environment: it looks at the python3 on PATH.\n";
+                            "Run it in the job's environment: it looks at the python3 on PATH.\n"
+                            "\n"
+                            "Examples:\n"
+                            "  prof doctor\n"
+                            "  LIBPROF_DIR=/shared/runs prof doctor\n"
+                            "  srun --gpus 1 prof doctor\n";
 
 __attribute__((format(printf, 3, 4))) static void say(const char *topic, bool works, const char *format, ...)
 {
@@ -94,46 +101,38 @@ static const char *how_it_ended(int signal_number)
     return signal_number == SIGALRM ? "hung" : "crashed";
 }
 
-/* Finds a file of libprof's own, in a build folder or an installation. */
-static bool find_own_file(const char *name, char path[PATH_MAX])
+/* Returns whether a file of this name lies in the same folder as `neighbour`, which may be NULL. */
+static bool find_beside(const char *neighbour, const char *name, char path[PATH_MAX])
 {
-    char program[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
-        return false;
-    int length = (int)(basename(program) - program);
-    const char *folders[] = {"", "../lib/"};
-    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
-        char candidate[PATH_MAX + NAME_MAX];
-        snprintf(candidate, sizeof candidate, "%.*s%s%s", length, program, folders[i], name);
-        if (realpath(candidate, path))
-            return true;
-    }
-    return false;
+    return neighbour && snprintf(path, PATH_MAX, "%.*s%s", (int)(basename(neighbour) - neighbour), neighbour, name) &&
+           access(path, F_OK) == 0;
 }
 
-static void check_installation(void)
+static void check_installation(const char *library)
 {
-    char library[PATH_MAX], collector[PATH_MAX];
-    const char *missing = !find_own_file("libprof.so", library) ? "libprof.so"
-                          : !find_own_file("profd", collector)  ? "profd"
-                                                                : NULL;
+    char self[PATH_MAX], collector[PATH_MAX];
+    const char *missing = !library                                                             ? "libprof.so"
+                          : !find_beside(realpath("/proc/self/exe", self), "profd", collector) ? "profd"
+                                                                                               : NULL;
     if (missing) {
-        say("libprof", false, "%s is not beside prof", missing);
-        say_fix("run make install, or keep the three files of the build in one folder");
+        say("libprof", false, "%s was not installed with this prof", missing);
+        say_fix("install libprof again, or keep its three files in one folder");
     } else {
         say("libprof", true, "%s, version " LIBPROF_VERSION, library);
     }
+    if (machine_this()->is_sagemaker)
+        say("SageMaker", true, "this host is %s, and the verdict goes to the job's log", machine_this()->host);
 }
 
-static void check_run_folder(void)
+static void check_run_folder(const struct settings *settings)
 {
-    const char *folder = variable("LIBPROF_DIR") ? variable("LIBPROF_DIR") : "./libprof-runs";
+    const char *folder = settings->directory;
     if (strstr(folder, "://"))
         return;
 
     /* The folder is made on demand, so the nearest one that exists decides. */
     char existing[PATH_MAX + 2];
-    snprintf(existing, sizeof existing, "%s%s", folder[0] == '/' ? "/" : "./", folder);
+    snprintf(existing, sizeof existing, "/%s", folder);
     for (char *slash; access(existing, F_OK) != 0 && (slash = strrchr(existing + 1, '/'));)
         *slash = '\0';
     strncat(existing, "/", sizeof existing - strlen(existing) - 1);
@@ -147,9 +146,11 @@ static void probe_python(const char *unused)
 {
     (void)unused;
     execlp("python3", "python3", "-c",
-           "import sys, sysconfig\n"
+           "import os, site, sys, sysconfig\n"
            "threaded = bool(sysconfig.get_config_var('Py_GIL_DISABLED'))\n"
-           "print(sys.implementation.name + '-free-threaded' * threaded, '%d.%d' % sys.version_info[:2])\n"
+           "sites = set(site.getsitepackages() + [site.getusersitepackages()]) & set(sys.path)\n"
+           "wheel = any(os.path.exists(folder + '/libprof.pth') for folder in sites)\n"
+           "print(sys.implementation.name + '-free-threaded' * threaded, '%d.%d' % sys.version_info[:2], +wheel)\n"
            "print(*filter(None, sys.path), sys.prefix, sep='\\n')",
            (char *)NULL);
 }
@@ -159,8 +160,8 @@ static void check_python(char folders[ANSWER_BYTES])
 {
     run_apart(probe_python, NULL, folders);
     char kind[64];
-    int major, minor;
-    if (sscanf(folders, "%63s %d.%d", kind, &major, &minor) != 3) {
+    int major, minor, has_wheel;
+    if (sscanf(folders, "%63s %d.%d %d", kind, &major, &minor, &has_wheel) != 4) {
         say("Python calls", false, "no python3 on PATH");
         say_fix("run prof doctor in the job's environment");
         return;
@@ -170,6 +171,10 @@ static void check_python(char folders[ANSWER_BYTES])
     say("Python calls", works, "python3 is %s %d.%d", kind, major, minor);
     if (!works)
         say_fix("use CPython 3.9 to 3.14, built with the GIL");
+    say("LIBPROF=on", has_wheel,
+        has_wheel ? "is enough, without LD_PRELOAD" : "is not enough: the wheel is not installed for this python3");
+    if (!has_wheel)
+        say_fix("pip install the wheel, or use prof run or LD_PRELOAD");
 }
 
 static bool is_taken_by_another_tool(const char *name)
@@ -345,22 +350,32 @@ static void check_gpu(char *python_folders)
     }
 }
 
-static void probe_unwinder(const char *name)
+static void probe_unwinder(const char *path)
 {
-    char path[PATH_MAX];
-    void *library = dlopen(find_own_file(name, path) ? path : name, RTLD_LAZY);
+    void *library = dlopen(path, RTLD_LAZY);
     if (library && dlsym(library, "unw_backtrace"))
         puts("found");
 }
 
-static void check_native_stacks(void)
+static void check_native_stacks(const char *library)
 {
-    char answer[ANSWER_BYTES];
-    run_apart(probe_unwinder, "libunwind.so.8", answer);
+    char answer[ANSWER_BYTES], shipped[PATH_MAX];
+    const char *unwinder = find_beside(library, "libunwind.so.8", shipped) ? shipped : "libunwind.so.8";
+    run_apart(probe_unwinder, unwinder, answer);
     say("Native stacks", answer[0],
-        answer[0] ? "with LIBPROF_TRACE=python,cuda,nvtx,native" : "libunwind.so.8 was not found");
+        answer[0] ? "with LIBPROF_TRACE=python,cuda,nvtx,native, through %s" : "%s cannot be loaded", unwinder);
     if (!answer[0])
         say_fix("install libunwind8, or copy it beside libprof.so");
+}
+
+__attribute__((format(printf, 1, 2))) static void say_bad_setting(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char line[512];
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    say("Settings", false, "%s", line);
 }
 
 static void check_clock(void)
@@ -376,13 +391,16 @@ int doctor_main(int argc, char **argv)
     if (argc > 1)
         usage_error(usage, "doctor takes no arguments");
 
-    char python_folders[ANSWER_BYTES];
-    check_installation();
-    check_run_folder();
+    char python_folders[ANSWER_BYTES], *library = find_library();
+    static struct settings settings;
+    check_installation(library);
+    settings_read(&settings, say_bad_setting);
+    check_run_folder(&settings);
     check_python(python_folders);
     check_nvtx();
     check_gpu(python_folders);
-    check_native_stacks();
+    check_native_stacks(library);
     check_clock();
+    free(library);
     return 0;
 }

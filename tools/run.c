@@ -33,8 +33,10 @@ static const char USAGE[] = "usage: prof run [options] -- COMMAND...\n"
                             "  --hang TIME      LIBPROF_HANG      time without progress that counts as a hang\n"
                             "  --quiet                            print no report\n"
                             "\n"
-                            "Example:\n"
-                            "  prof run -- torchrun --nproc-per-node 4 train.py\n";
+                            "Examples:\n"
+                            "  prof run -- python train.py\n"
+                            "  prof run --name baseline -- torchrun --nproc-per-node 4 train.py\n"
+                            "  prof run --step generate --hang 2m -- python serve.py\n";
 
 static const struct option OPTIONS[] = {
     {"dir", required_argument, NULL, 0},      {"name", required_argument, NULL, 0},
@@ -50,7 +52,7 @@ static void add_preload(void)
 {
     char *library = find_library();
     if (!library)
-        fail("cannot find libprof.so beside this program or in ../lib");
+        fail("libprof.so was not installed with this program");
     if (strpbrk(library, " :"))
         fail("LD_PRELOAD cannot hold a path with a space or a colon: move %s", library);
     /* Last, because some libraries, such as a sanitizer's, insist on being first. */

@@ -1,16 +1,35 @@
 #include "collector/store/machine.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <yajl/yajl_tree.h>
 
+#include "proto/sagemaker.h"
 #include "proto/small_file.h"
+
+/* The platform's name for the host, such as algo-1, lasts through a spot restart. The container's own does not. */
+static void read_sagemaker_hosts(struct machine *machine)
+{
+    static char text[1 << 20];
+    if (small_file_read(SAGEMAKER_HOSTS_FILE, text, sizeof text) <= 0)
+        return;
+    yajl_val root = yajl_tree_parse(text, NULL, 0);
+    yajl_val name = yajl_tree_get(root, (const char *[]){"current_host", NULL}, yajl_t_string);
+    yajl_val hosts = yajl_tree_get(root, (const char *[]){"hosts", NULL}, yajl_t_array);
+    snprintf(machine->host, sizeof machine->host, "%s", name ? name->u.string : "");
+    machine->is_sagemaker = machine->host[0];
+    machine->hosts_in_job = hosts ? hosts->u.array.len : 1;
+    yajl_tree_free(root);
+}
 
 const struct machine *machine_this(void)
 {
     static struct machine machine;
     if (!machine.host[0]) {
-        if (gethostname(machine.host, sizeof machine.host - 1) != 0 || !machine.host[0])
+        read_sagemaker_hosts(&machine);
+        if (!machine.is_sagemaker && (gethostname(machine.host, sizeof machine.host - 1) != 0 || !machine.host[0]))
             memcpy(machine.host, "host", sizeof "host");
         small_file_read("/proc/sys/kernel/random/boot_id", machine.boot_id, sizeof machine.boot_id);
         machine.boot_id[strcspn(machine.boot_id, "\n")] = '\0';

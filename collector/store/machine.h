@@ -1,12 +1,16 @@
 /* Which machine this is, so that a reader can tell whether a run was written on it. */
 #pragma once
 
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct machine {
     char host[256];
     char boot_id[64];
     uint64_t pid_namespace;
+    bool is_sagemaker;
+    size_t hosts_in_job; /* on SageMaker */
 };
 
 const struct machine *machine_this(void);

@@ -1,0 +1,126 @@
+"""The wheel, the tarball and pip's own build, each used outside the checkout."""
+
+import json
+import re
+import shutil
+import sys
+import tarfile
+import zipfile
+
+import pytest
+from harness import CACHE, ROOT, WORKLOADS, calls, environment, python, torchrun
+from installs import as_ordinary_user, dist, new_environment, pip_install, site_packages, with_wheel
+from isolation import container, wait_until_listening
+
+long = pytest.mark.long
+JOB = "def work(): pass\nfor _ in range(7): work()"
+
+
+def unpacked_tarball(session):
+    session.run("tar", "-xzf", dist(".tar.gz"), preload=False)
+    (folder,) = session.folder.glob("libprof-*.*")
+    return folder
+
+
+def repository(session):
+    """The working tree as it is now, committed, at a git URL."""
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", f"--git-dir={session.folder}/git"]
+    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Everything"]):
+        session.run(*git, f"--work-tree={ROOT}", *words, preload=False)
+    return f"git+file://{session.folder}/git"
+
+
+def from_git(session, **variables):
+    folder = new_environment(session)
+    pip_install(session, folder, repository(session), env=variables)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "install", [with_wheel, pytest.param(from_git, marks=long), pytest.param(unpacked_tarball, marks=long)]
+)
+def test_an_ordinary_user_profiles_fsdp(session, install):
+    folder, user = install(session), as_ordinary_user(session)
+    script = shutil.copy(WORKLOADS / "fsdp.py", session.folder)
+    if install is unpacked_tarball:
+        command = [folder / "bin/prof", "run", "--", *torchrun(2, script, "--steps", 8)]
+    else:
+        command = ["env", "LIBPROF=on", *torchrun(2, script, "--steps", 8, interpreter=folder / "bin/python")]
+    session.run(*user, *command, preload=False)
+    report = json.loads(session.run(*user, folder / "bin/prof", "report", "--json", "--top", 0, preload=False).stdout)
+    assert (report["state"], report["lost"]) == ("finished", 0)
+    assert [(rank["rank"], rank["steps"]) for rank in report["ranks"]] == [(0, 8), (1, 8)]
+    assert calls(report, "fsdp.py")["train_step"] == 16
+    assert session.runs.stat().st_uid != 0 and len(list(session.runs.iterdir())) == 1
+
+
+def under_target(session):
+    pip_install(session, CACHE / "uv", "--no-index", "--target", session.folder / "target", dist(".whl"))
+    return session.folder / "target"
+
+
+def in_an_awkward_folder(session):
+    return with_wheel(session, name="[a]*")
+
+
+def from_git_unoptimised(session):
+    return from_git(session, CFLAGS="-O0")
+
+
+@pytest.mark.parametrize("install", [unpacked_tarball, under_target, in_an_awkward_folder, from_git_unoptimised])
+def test_the_three_binaries_find_each_other_and_their_own_unwinder(session, install):
+    folder = install(session)
+    (session.folder / "prof").symlink_to(folder / "bin/prof")
+    done = session.run("./prof", "run", "--", sys.executable, session.script(JOB), preload=False)
+    assert "job.py  1 rank  finished" in done.stderr and calls(session.report())["work"] == 7
+    findings = session.run("./prof", "doctor", preload=False).stdout
+    for topic in ("libprof", "Native stacks"):
+        assert re.search(f"^{topic} +yes .*{re.escape(str(folder))}/", findings, re.MULTILINE), findings
+
+
+def test_pip_names_the_system_packages_that_are_missing(session):
+    hide = "for file in $(gcc -print-file-name=libzstd.a) $(command -v protoc-c); do mount -B /dev/null $file; done"
+    shutil.copytree(ROOT, session.folder / "clone", ignore=shutil.ignore_patterns("build", "dist", ".git"))
+    pip = [CACHE / "uv/bin/python", "-m", "pip", "wheel", "--no-build-isolation", "./clone"]
+    backend = {"PYTHONPATH": environment("hatchling")}
+    done = session.run(*container(session, hide), *pip, preload=False, env=backend, code=1)
+    assert "apt-get install protobuf-c-compiler libzstd-dev\n" in done.stderr
+
+
+def test_the_wheel_is_tagged_for_every_python_and_holds_the_licence_of_all_that_is_linked_in():
+    assert dist(".whl").name.endswith("-py3-none-manylinux_2_28_x86_64.whl")
+    linked = set(re.findall(r" -l:?(?:lib)?([a-z][a-z0-9-]+)", (ROOT / "Makefile").read_text())) - {"dl"}
+    assert {"sqlite3", "protobuf-c"} <= linked
+    for names in (zipfile.ZipFile(dist(".whl")).namelist(), tarfile.open(dist(".tar.gz")).getnames()):
+        licences = {name.split("licenses/")[1] for name in names if "licenses/" in name}
+        assert {f"lib{name}" for name in linked} | {"libunwind", "zlib1g", "LGPL-3", "LICENSE", "NOTICE"} <= licences
+
+
+def test_everything_runs_on_a_real_glibc_2_28(session):
+    folder = unpacked_tarball(session)
+    glibc = environment("manylinux") / "x86_64-conda-linux-gnu/sysroot/lib64"
+    old = ["env", "LD_BIND_NOW=1", glibc / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path", glibc]
+    socket = session.folder / "s"
+    session.start(*old, folder / "bin/profd", "--socket", socket, preload=False)
+    wait_until_listening(socket)
+
+    source = f"""
+        import ctypes, os
+        print(os.confstr("CS_GNU_LIBC_VERSION"))
+        ctypes.CDLL("{folder}/lib/libunwind-x86_64.so.8")
+        def work(): pass
+        for _ in range(7): work()
+    """
+    variables = {"LD_PRELOAD": folder / "lib/libprof.so", "LIBPROF_SOCKET": socket}
+    job = session.run(*old, python("3.12").resolve(), session.script(source), preload=False, env=variables)
+    assert (job.stdout, job.stderr) == ("glibc 2.28\n", "")
+    report = session.run(*old, folder / "bin/prof", "report", "--json", "--top", 0, preload=False).stdout
+    assert calls(json.loads(report))["work"] == 7
+    session.run(*old, folder / "bin/prof", "export", "-o", "trace.pftrace", preload=False)
+
+
+def test_uninstalling_leaves_nothing(session):
+    folder = with_wheel(session)
+    pip = [CACHE / "uv/bin/python", "-m", "pip", "--python", folder / "bin/python"]
+    session.run(*pip, "uninstall", "-y", "libprof", preload=False)
+    assert not list(site_packages(folder).glob("libprof*")) and not list(folder.glob("bin/prof*"))
