@@ -1,7 +1,5 @@
 # Set-up, tests, linters and benchmarks. A folder of tests may add to the variables below in a .mk file of its own.
-CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/libprof
 VENV := $(CACHE)/venv/bin
-JOBS := $(shell nproc)
 
 DEMO_PACKAGES := $(BUILD_PACKAGES) python3 python3-venv python3-dev
 TEST_PACKAGES := $(DEMO_PACKAGES) check pkg-config g++ strace iproute2 libfaketime $(if $(shell command -v node),,nodejs)
@@ -53,6 +51,7 @@ lint: test-setup
 	@tests/setup/system-packages clang-format clang-tidy
 	clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/ruff check -q . && $(VENV)/ruff format -q --check .
+	PYTHONPATH=$(CACHE)/hatchling $(VENV)/mypy --cache-dir $(BUILD)/mypy
 	@$(MAKE) -s -j$(JOBS) $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 $(BUILD)/tidy/%.ok: % $(filter %.h,$(C_FILES)) .clang-tidy
