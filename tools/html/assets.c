@@ -1,0 +1,25 @@
+/* The page's source files, as strings. The scripts become one module, in this order. */
+#include "tools/html/page.h"
+
+#define FILE_TEXT(name) ".incbin \"tools/html/" name "\"\n"
+#define EMBED(symbol, text)                                                                                            \
+    __asm__(".pushsection .rodata\n.global " #symbol "\n.hidden " #symbol "\n" #symbol ":\n" text                      \
+            ".byte 0\n.popsection")
+
+/* clang-format off */
+EMBED(HTML_TEMPLATE, FILE_TEXT("page.html"));
+EMBED(HTML_STYLE, FILE_TEXT("theme.css") FILE_TEXT("layout.css") FILE_TEXT("charts.css"));
+EMBED(HTML_SCRIPT,
+      FILE_TEXT("format.js")
+      FILE_TEXT("elements.js")
+      FILE_TEXT("model.js")
+      FILE_TEXT("plot.js")
+      FILE_TEXT("verdict.js")
+      FILE_TEXT("stacks.js")
+      FILE_TEXT("steps.js")
+      FILE_TEXT("heat.js")
+      FILE_TEXT("pick.js")
+      FILE_TEXT("ranks.js")
+      FILE_TEXT("flame.js")
+      FILE_TEXT("lists.js")
+      FILE_TEXT("main.js"));

@@ -1,0 +1,82 @@
+// The lists of the JSON report, as tables.
+
+const FIRST_ROWS = 8;
+
+// A column with a value and a bar, in proportion to the highest among the rows.
+function measured(heading, rows, valueOf, color) {
+  const most = highest(rows.map(valueOf));
+  return [
+    [heading, (row) => duration(valueOf(row))],
+    ["", (row) => make("div.meter", stackedBar([{ color }], [valueOf(row)], most)), "optional"],
+  ];
+}
+
+function named(name, where) {
+  return [make("code", name), where && make("span.quiet.code", " ", where)];
+}
+
+// Shown only if some row has the figure.
+function timeColumn(heading, rows, key) {
+  return rows.some((row) => row[key] > 0) && [heading, (row) => (row[key] > 0 ? duration(row[key]) : NONE), "optional"];
+}
+
+const CALLS_COLUMN = ["Calls", (row) => number(row.calls), "optional"];
+
+const LISTS = {
+  lines: (rows) => ["Your lines", data.lines_are_per_step ? "Per step, with what each line calls in libraries." : "", [
+    ["Line", (row) => named(row.function, place(row.file, row.line)), "wide"],
+    timeColumn("Asleep", rows, "asleep_ms"), timeColumn("Collectives", rows, "collectives_ms"),
+    timeColumn("GPU wait", rows, "gpu_wait_ms"), timeColumn("On GPU", rows, "gpu_ms"),
+    ...measured("Work", rows, (row) => row.work_ms, "var(--data)"),
+  ]],
+  functions: (rows) => ["Functions", "Over all threads and processes, start-up included.", [
+    ["Function", (row) => named(row.name, place(row.file, row.line)), "wide"],
+    CALLS_COLUMN, timeColumn("Total", rows, "total_ms"),
+    ...measured("Self", rows, (row) => row.self_ms, "var(--forward)"),
+  ]],
+  ranges: (rows) => ["Ranges", "NVTX ranges and record_function labels.", [
+    ["Range", (row) => named(row.name), "wide"],
+    CALLS_COLUMN, timeColumn("On GPU", rows, "gpu_ms"), timeColumn("Self", rows, "self_ms"),
+    ...measured("Total", rows, (row) => row.total_ms, "var(--forward)"),
+  ]],
+  stages: (rows) => ["Stages", "", [
+    ["Stage", (row) => named(row.name), "wide"], ["Batches", (row) => number(row.batches)],
+    ...measured("Total", rows, (row) => row.total_ms, "var(--forward)"),
+  ]],
+  kernels: (rows) => ["Kernels", "Over all ranks.", [
+    ["Kernel", (row) => named(row.name), "wide"],
+    rows.some((row) => row.function) && ["Launched at", (row) => make("code.quiet", place(row.file, row.line)), "left.optional"],
+    CALLS_COLUMN, ...measured("On GPU", rows, (row) => row.gpu_ms, "var(--compute)"),
+  ]],
+  modules: (rows) => ["Modules", "By nn.Module class.", [
+    ["Module", (row) => named(row.name), "wide"],
+    CALLS_COLUMN, timeColumn("With submodules", rows, "gpu_ms"),
+    ...measured("On GPU", rows, (row) => row.self_gpu_ms, "var(--compute)"),
+  ]],
+  collectives: (rows) => ["Collectives", "Over all ranks. Waiting lasts until the last rank enters.", [
+    ["Collective", (row) => named(row.operation, row.module), "wide"],
+    CALLS_COLUMN, rows.some((row) => row.bytes) && ["Each", (row) => (row.bytes ? bytes(row.bytes / row.calls) : NONE), "optional"],
+    ["Transfer", (row) => duration(row.transfer_ms)],
+    ...measured("Waiting", rows, (row) => row.wait_ms, "var(--communication)"),
+  ]],
+};
+
+// One card for several lists, with a button for each.
+function listSection(id, keys, title) {
+  const lists = keys.filter((key) => data[key].length).map((key) => [data[key], ...LISTS[key](data[key])]);
+  if (!lists.length) return null;
+  const holder = make("div.stack");
+  const note = make("span.note");
+  const show = (index, count = FIRST_ROWS) => {
+    const [rows, , remark, tableColumns] = lists[index];
+    note.textContent = remark;
+    fill(holder, [
+      table(tableColumns.filter(Boolean), rows.slice(0, count)),
+      rows.length > count && make("button.more", { onclick: () => show(index, rows.length) }, `Show ${number(rows.length - count)} more`),
+    ]);
+  };
+  show(0);
+  const labels = lists.map(([, label]) => label);
+  return section(id, title ?? labels[0], [note, make("div.push", choices(labels, show))], holder);
+}
+

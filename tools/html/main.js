@@ -1,0 +1,31 @@
+// Puts the page together.
+
+function toggleTheme() {
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  dataset.theme = isDark ? "light" : "dark";
+}
+
+function pageHeader(content) {
+  const logo = makeSvg("svg", { viewBox: "0 0 16 16" }, makeSvg("path", { d: "M1 1h14v4H1zM1 6h10v4H1zM5 11h6v4H5z" }));
+  const links = [...content.querySelectorAll("section")].map((one) => make("a", { href: `#${one.id}` }, one.ariaLabel));
+  return make("header", make("div", make("span.brand", logo, "libprof"), make("nav", links),
+    make("button", { id: "theme", onclick: toggleTheme }, "Light / dark")));
+}
+
+const overSteps = [stepsSection(), heatSection(), ranksSection(), gpuSection(), memorySection()].filter(Boolean);
+const content = make("main",
+  verdictSection(),
+  stacksSection(),
+  overSteps.length ? make("div.explorer", make("div.stack", overSteps), pickPanel()) : pickPanel(),
+  flameSection(),
+  listSection("code", ["lines", "functions", "ranges", "stages"], "Code"),
+  listSection("kernels", ["kernels", "modules"]),
+  listSection("collectives", ["collectives"]),
+  notesSection(),
+  make("footer.note", `Made by libprof ${data.version} from ${data.run}`));
+
+document.title = `${data.script || "A run"}: libprof report`;
+fill(document.body, [pageHeader(content), content, tip]);
+if (faults.length) pickFinding(faults[0]);
+else pick({});

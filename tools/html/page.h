@@ -1,0 +1,19 @@
+/* The report as one HTML file. The C files write its data, as JSON, and the scripts beside them draw that. */
+#pragma once
+
+#include "tools/report/report.h"
+
+void report_write_html(const struct report *report, FILE *out);
+
+/* assets.c */
+extern const char HTML_TEMPLATE[], HTML_STYLE[], HTML_SCRIPT[];
+
+/* data.c: the whole of the page's data. Its size has a bound, whatever the number of ranks and steps. */
+void html_write_data(const struct report *report, FILE *out);
+
+/* grid.c and flame.c each write one key of it. */
+void html_write_grid(yajl_gen json, const struct report *report);
+void html_write_flames(yajl_gen json, const struct report *report);
+
+/* To four digits, since more would only make the file larger. */
+void html_write_ms(yajl_gen json, const char *key, double ns);

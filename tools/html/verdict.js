@@ -1,0 +1,94 @@
+// What comes first: the job, its findings and its main figures.
+
+const STATE_TONES = { running: "neutral", finished: "good", hung: "bad", died: "bad" };
+
+function jobHeading() {
+  const attempt = data.attempts[data.attempt - 1];
+  const started = new Date(1000 * attempt.start_time);
+  const facts = [
+    counted(data.rank_count, "rank") + (data.worker_count ? ` + ${counted(data.worker_count, "worker")}` : ""),
+    data.host_count > 1 && counted(data.host_count, "host"),
+    attempt.steps && counted(attempt.steps, "step"),
+    data.attempts.length > 1 && `attempt ${data.attempt} of ${data.attempts.length}`,
+    // An imported trace may have a clock that began when its machine did.
+    started.getFullYear() > 2000 && started.toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
+  ];
+  const selection = [
+    ranks.length < data.rank_count && counted(ranks.length, "rank"),
+    data.selects_steps && columns.length && span("step", grid.first_step, grid.end_step - 1),
+  ].filter(Boolean);
+  return make("div.row.job",
+    make("h1", data.script || "A run"),
+    make(`span.pill.${STATE_TONES[data.state]}`, data.state),
+    make("span.quiet", facts.filter(Boolean).join(" · ")),
+    selection.length > 0 && make("span.pill.neutral", `showing ${selection.join(", ")}`));
+}
+
+function toneOf(finding) {
+  return finding.ends_job ? "bad" : "warning";
+}
+
+function withFunctionMarked(line, name) {
+  const at = name ? line.indexOf(`${name} (`) : -1;
+  return at < 0 ? line : [line.slice(0, at), make("code", name), line.slice(at + name.length)];
+}
+
+function findingCard(finding, index) {
+  const [headline, ...details] = finding.lines;
+  const [, shout, rest] = headline.replace(" -> ", " → ").match(/^([A-Z][A-Z -]*[A-Z]\b|)(.*)$/s);
+  const target = [finding.rank !== null && `rank ${finding.rank}`, finding.step !== null && `step ${finding.step}`];
+  const show = () => {
+    pickFinding(finding);
+    document.getElementById("pick").scrollIntoView({ behavior: "smooth", block: "center" });
+  };
+  return make(`div.card.stack.finding.${toneOf(finding)}.${index ? "" : "first"}`,
+    make("h2", make("em", shout), rest),
+    details.map((line) => make("p", withFunctionMarked(line, finding.function))),
+    (finding.where || target.some(Boolean)) && make("div.row",
+      target.some(Boolean) && make("button", { onclick: show }, `Show ${target.filter(Boolean).join(", ")}`),
+      finding.where && make("code.quiet", finding.where)));
+}
+
+function calmCard() {
+  const text = data.verdict_without_findings ?? "No step has ended in this selection.";
+  return make(`div.card.finding.first.${text.startsWith("No fault") ? "good" : "neutral"}`, make("h2", text));
+}
+
+function tiles() {
+  const tile = (label, value, note) => make("div.card", make("span.note", label), make("b", value), make("span.note", note));
+  const shown = data.shown_rank;
+  const step = sum(meanPhases);
+  const wait = sum(steppingRanks.map((rank) => rank.wait)) / steppingRanks.length;
+  const use = meanByPart(gpuRanks.map((rank) => rank.gpu.use));
+  const hostBytes = highest(ranks.map((rank) => rank.bytes));
+  const gpuBytes = highest(gpuRanks.map((rank) => rank.gpu.bytes));
+  return make("div.tiles",
+    step > 0 && tile("Mean step", duration(step), shown.p50 > 0 && `p50 ${duration(shown.p50)}, p99 ${duration(shown.p99)}`),
+    wait > 0 && tile("Waiting for peers", duration(wait), `${percent(wait / step)} of a step, on average`),
+    use.length > 0 && tile("GPU busy", percent(busyShare(use)), `computing for ${percent(use[0] / (sum(use) || 1))}`),
+    gpuBytes > 0 && tile("Peak GPU memory", bytes(gpuBytes), hostBytes > 0 && `${bytes(hostBytes)} on the host`),
+    !gpuBytes && hostBytes > 0 && tile("Peak memory", bytes(hostBytes), "resident, in one rank"),
+    shown.startup > 0 && tile("Start-up", duration(shown.startup),
+      `imports ${duration(shown.import)}${shown.compile ? `, compile ${duration(shown.compile)}` : ""}`),
+    tile("Records lost", number(data.lost), `${number(data.events)} stored`));
+}
+
+function verdictSection() {
+  const SHOWN = 4;
+  const cards = faults.map(findingCard);
+  const more = make("button.more", { onclick: () => more.replaceWith(...cards.slice(SHOWN)) },
+    `Show ${counted(cards.length - SHOWN, "more finding")}`);
+  return make("section.stack", { id: "verdict", ariaLabel: "Verdict" },
+    jobHeading(), cards.length ? cards.slice(0, SHOWN) : calmCard(), cards.length > SHOWN && more, tiles());
+}
+
+function notesSection() {
+  const notes = [
+    ...data.findings.filter((finding) => finding.is_aside).map((finding) => finding.lines.join(" ")),
+    ...data.attempts.flatMap((attempt, index) => (index + 1 === data.attempt ? []
+      : `Attempt ${index + 1} ${attempt.state} after ${counted(attempt.steps, "step")}: see --attempt ${index + 1}`)),
+    ...data.not_seen.map((line) => `Not seen: ${line}`),
+  ];
+  return notes.length > 0 && section("notes", "Notes", null, make("ul", notes.map((note) => make("li", note))));
+}
+
