@@ -1,6 +1,7 @@
 /* prof ls */
 #include <time.h>
 
+#include "collector/store/remote.h"
 #include "proto/clock.h"
 #include "tools/analysis/figures.h"
 #include "tools/commands.h"
@@ -9,7 +10,11 @@
 
 static const char USAGE[] = "usage: prof ls [FOLDER]\n"
                             "\n"
-                            "Lists the runs in FOLDER, or in LIBPROF_DIR, the newest last.\n";
+                            "Lists the runs in FOLDER, or in LIBPROF_DIR, the newest last.\n"
+                            "\n"
+                            "Examples:\n"
+                            "  prof ls\n"
+                            "  prof ls s3://bucket/runs\n";
 
 static void list_run(const char *path, int name_width)
 {
@@ -47,7 +52,10 @@ int ls_main(int argc, char **argv)
         usage_error(USAGE, NULL);
 
     const char *folder = optind < argc ? argv[optind] : runs_folder();
-    path_list runs = runs_in(folder);
+    const char *path = selection_local_path(folder), *problem = remote_fetch_summaries(path);
+    if (problem)
+        fail("%s", problem);
+    path_list runs = runs_in(path);
     size_t name_width = strlen("RUN");
     ARRAY_EACH (run, &runs)
         name_width = strlen(basename(*run)) > name_width ? strlen(basename(*run)) : name_width;

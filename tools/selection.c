@@ -6,6 +6,9 @@
 #include <unistd.h>
 
 #include "collector/store/machine.h"
+#include "collector/store/remote.h"
+#include "collector/store/s3.h"
+#include "collector/store/upload.h"
 #include "collector/timeline/text.h"
 #include "proto/settings.h"
 #include "tools/commands.h"
@@ -13,6 +16,7 @@
 
 enum {
     AWAIT_RESCUE_MS = 2500,
+    AWAIT_UPLOAD_MS = 30000,
     RETRY_MS = 50
 };
 
@@ -86,40 +90,102 @@ const char *runs_folder(void)
     return settings.directory;
 }
 
+static void fail_on(const char *problem)
+{
+    if (problem)
+        fail("%s", problem);
+}
+
+const char *selection_local_path(const char *name)
+{
+    char *path = NULL;
+    if (is_s3_address(name))
+        fail_on(remote_mirror(name, &path));
+    return path ? phrase_keep(path) : name;
+}
+
+static const char *name_of(const char *path)
+{
+    return phrase_keep(remote_name_of(path));
+}
+
 static bool holds_parts(const char *folder)
 {
+    fail_on(remote_fetch_summaries(folder));
     path_list parts = run_parts(folder);
     bool found = parts.count > 0;
     path_list_free(&parts);
     return found;
 }
 
-/* Also fills `siblings`, if the run was the newest of a folder. */
-static const char *resolve(const char *name, path_list *siblings)
+/* Takes runs off the end of the list. In S3 the keys come first, so that no other run need be fetched. */
+static const char *newest_run(const char *folder, path_list *siblings)
 {
-    const char *path = !name ? runs_folder() : name, *under_folder = phrase("%s/%s", runs_folder(), name ? name : "");
-    if (name && !holds_parts(name) && name[0] && holds_parts(under_folder))
-        return under_folder;
-    *siblings = runs_in(path);
+    fail_on(remote_fetch_keys(folder));
+    *siblings = runs_in(folder);
+    if (!siblings->count && is_mirrored(folder) && !holds_parts(folder))
+        *siblings = runs_in(folder);
     while (siblings->count) {
         const char *newest = phrase_keep(siblings->items[--siblings->count]);
         if (holds_parts(newest))
             return newest;
     }
-    if (holds_parts(path))
-        return path;
+    return NULL;
+}
+
+/* Also fills `siblings`, if the run was the newest of a folder. */
+static const char *resolve(const char *name, path_list *siblings)
+{
+    const char *path = selection_local_path(name ? name : runs_folder());
+    bool may_be_named = name && name[0] && !is_s3_address(name) && !holds_parts(name);
+    /* A local folder of runs must open even if LIBPROF_DIR cannot be reached. */
+    if (may_be_named &&
+        !(is_s3_address(runs_folder()) && (name[0] == '/' || name[0] == '.' || access(name, F_OK) == 0))) {
+        const char *under_folder = phrase("%s/%s", selection_local_path(runs_folder()), name);
+        if (holds_parts(under_folder))
+            return under_folder;
+    }
+    const char *newest = newest_run(path, siblings);
+    if (newest || holds_parts(path))
+        return newest ? newest : path;
     if (access(path, R_OK) != 0 && errno != ENOENT)
         fail("cannot read %s: %s", path, strerror(errno));
-    if (name && access(path, F_OK) != 0)
+    if (name && !is_mirrored(path) && access(path, F_OK) != 0)
         fail("there is no run %s, here or under %s", name, runs_folder());
-    fail("there is no run in %s. Record one with: prof run -- python train.py", path);
+    fail("there is no run in %s. Record one with: prof run -- python train.py", name_of(path));
 }
 
 static void read_or_fail(struct run *run, const char *path)
 {
-    char *problem = run_read(run, path);
-    if (problem)
-        fail("%s", problem);
+    run->path = run->path ? run->path : remote_name_of(path);
+    fail_on(run_read(run, path));
+}
+
+static bool any_is_locked(const char *run)
+{
+    path_list parts = run_parts(run);
+    bool found = false;
+    ARRAY_EACH (part, &parts)
+        found |= folder_is_locked(*part);
+    path_list_free(&parts);
+    return found;
+}
+
+char *selection_run_with_key(const char *folder, uint64_t key)
+{
+    if (!is_s3_address(folder))
+        return run_with_key(folder, key);
+    char *spool = upload_spool_for(folder), *run = spool ? run_with_key(spool, key) : NULL;
+    free(spool);
+    for (int waited_ms = 0; run && waited_ms < AWAIT_UPLOAD_MS && any_is_locked(run) && !upload_has_failed(run);
+         waited_ms += RETRY_MS)
+        usleep(RETRY_MS * 1000);
+    if (!run || holds_parts(run))
+        return run;
+    char *location = s3_location(folder), *address = text_format("s3://%s/%s", location, basename(run));
+    free(location);
+    free(run);
+    return address;
 }
 
 /* A process was killed a moment ago, and its collector has yet to write that down. */
@@ -129,9 +195,9 @@ static bool is_out_of_date(const struct run *run)
     ARRAY_EACH (slot, &run->processes) {
         const struct process *process = *slot;
         const Pb__Part *part = process->part->info;
-        if (process_is_running(process) && part->boot_id && strcmp(part->boot_id, machine->boot_id) == 0 &&
-            part->pid_namespace == machine->pid_namespace && process->info->pid &&
-            kill((pid_t)process->info->pid, 0) != 0 && errno == ESRCH)
+        if (process_is_running(process) && !part->spool && part->boot_id &&
+            strcmp(part->boot_id, machine->boot_id) == 0 && part->pid_namespace == machine->pid_namespace &&
+            process->info->pid && kill((pid_t)process->info->pid, 0) != 0 && errno == ESRCH)
             return true;
     }
     return false;
@@ -142,6 +208,7 @@ static void add_other_hosts(struct run *run, const path_list *siblings)
 {
     for (size_t i = siblings->count; i-- > 0 && run_lacks_ranks(run);) {
         struct run other = {0};
+        fail_on(remote_fetch_summaries(siblings->items[i]));
         free(run_read(&other, siblings->items[i]));
         bool is_same_job = runs_are_one_job(run, &other), is_older = run_end_ns(&other) + 3600e9 < run_start_ns(run);
         run_free(&other);

@@ -131,7 +131,7 @@ static bool take_hello(struct connection *connection, const Pb__Hello *hello)
         return refuse(connection,
                       text_format("not recording: the collector already serves %d processes", LIMIT_PROCESSES));
     char *directory;
-    struct job *job = job_for(hello, &directory);
+    struct job *job = job_for(hello, connection->peer, &directory);
     /* Said once for a job, and not again for each of its forks. */
     char *reason =
         job || hello->parent ? NULL : text_format("not recording: cannot write to %s: %s", directory, strerror(errno));
@@ -240,6 +240,7 @@ static int take_from_client(struct client *client, Pb__ToCollector *message)
         return 0;
     case PB__TO_COLLECTOR__BODY_GOODBYE:
         client->connection->awaits_receipt = true;
+        uploads_hold_exit(client, run_clock_now());
         client_end(client, message->goodbye->has_exit_code ? PB__ENDING__ENDING_EXIT : PB__ENDING__ENDING_DETACH,
                    message->goodbye->exit_code, run_clock_now());
         return 0;

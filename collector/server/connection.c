@@ -1,6 +1,7 @@
 /* One socket: who may connect, and cutting the stream into messages. */
 #include <errno.h>
 #include <stdio.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 #include <utlist.h>
@@ -8,11 +9,11 @@
 #include "collector/server/run_clock.h"
 #include "collector/server/server.h"
 #include "proto/framing.h"
+#include "proto/passing.h"
 #include "proto/scratch.h"
 
 enum {
     READ_BYTES = 256 << 10,
-    MAX_PASSED_FDS = 8,
     UNPACKING_BYTES = 2 * LIMIT_MESSAGE_BYTES,
     MAX_MUTE_CONNECTIONS = 256,
     MAX_WAITING_BYTES = 8 * LIMIT_MESSAGE_BYTES, /* in all the inboxes together */
@@ -60,11 +61,11 @@ void connection_trim_inboxes(void)
     }
 }
 
-struct connection *connection_open(int fd)
+struct connection *connection_open(int fd, bool is_invited)
 {
     struct ucred peer;
     bool is_admitted = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
-                       (peer.uid == geteuid() || peer.uid == 0);
+                       (is_invited || peer.uid == geteuid() || peer.uid == 0);
     if (!is_admitted) {
         close(fd);
         return NULL;
@@ -86,6 +87,8 @@ void connection_free(struct connection *connection)
     }
     if (connection->passed_fd >= 0)
         close(connection->passed_fd);
+    /* A child that we have just started may still hold the socket, which would keep it in the loop's watch. */
+    epoll_ctl(server.epoll_fd, EPOLL_CTL_DEL, connection->fd, NULL);
     close(connection->fd);
     empty_inbox(connection);
     DL_DELETE(server.connections, connection);
@@ -126,24 +129,12 @@ void connection_refuse(struct connection *connection, const char *reason)
 
 static ssize_t receive(struct connection *connection, uint8_t *bytes, size_t capacity)
 {
-    _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(MAX_PASSED_FDS * sizeof(int))];
-    struct iovec space = {bytes, capacity};
-    struct msghdr message = {
-        .msg_iov = &space, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
-    ssize_t received = recvmsg(connection->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    if (received < 0)
-        return -errno;
-    for (struct cmsghdr *header = CMSG_FIRSTHDR(&message); header; header = CMSG_NXTHDR(&message, header)) {
-        size_t count = header->cmsg_type == SCM_RIGHTS ? (header->cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
-        for (size_t i = 0; i < count; i++) {
-            int fd;
-            memcpy(&fd, CMSG_DATA(header) + i * sizeof fd, sizeof fd);
-            if (connection->passed_fd < 0 && !connection->client && !connection->is_refused)
-                connection->passed_fd = fd;
-            else
-                close(fd);
-        }
-    }
+    int fd = -1;
+    ssize_t received = passing_receive(connection->fd, bytes, capacity, &fd);
+    if (connection->passed_fd < 0 && !connection->client && !connection->is_refused)
+        connection->passed_fd = fd;
+    else if (fd >= 0)
+        close(fd);
     return received;
 }
 

@@ -1,26 +1,44 @@
 /* Opening, flushing and closing the runs that this collector writes. One started by a job has only that job's. */
 #include <errno.h>
+#include <inttypes.h>
 #include <utlist.h>
 
 #include "collector/server/run_clock.h"
 #include "collector/server/server.h"
 #include "collector/store/layout.h"
+#include "collector/store/s3.h"
 #include "collector/timeline/text.h"
+
+static char *open_run(const Pb__Hello *hello, const char *directory, bool continues)
+{
+    char *name = text_from_field(hello->run_name), *script = text_from_field(hello->script);
+    char *spool = is_s3_address(directory) ? upload_spool_for(directory) : NULL, *path = NULL;
+    /* A spool does not show which names other jobs have taken, so there a made name has part of the key in it. */
+    char *keyed_script = text_format("%06" PRIx64 "-%s", hello->run_key >> 40, script);
+    if (spool || !is_s3_address(directory))
+        path =
+            run_folder_open(spool ? spool : directory, name, spool ? keyed_script : script, hello->run_key, continues);
+    int error = errno;
+    free(keyed_script);
+    free(spool);
+    free(name);
+    free(script);
+    errno = error;
+    return path;
+}
 
 static struct job *open_job(const Pb__Hello *hello, const char *directory)
 {
     bool continues = hello->resumed || hello->parent || (hello->inherited_key && !hello->run_name.len);
-    char *name = text_from_field(hello->run_name), *script = text_from_field(hello->script);
-    char *path = run_folder_open(directory, name, script, hello->run_key, continues);
+    char *path = open_run(hello, directory, continues);
     /* A budget of 0 keeps no detail, where the store takes 0 for no limit. */
     struct store_options options = {.continues = continues,
+                                    .is_spool = is_s3_address(directory),
                                     .max_detail_bytes = hello->max_disk_bytes ? hello->max_disk_bytes : 1,
                                     .now_ns = run_clock_now()};
     struct store *store = path ? store_open(path, options) : NULL;
-    int error = errno;
-    free(name);
-    free(script);
     if (!store) {
+        int error = errno;
         free(path);
         errno = error;
         return NULL;
@@ -31,35 +49,55 @@ static struct job *open_job(const Pb__Hello *hello, const char *directory)
                         .path = path,
                         .store = store,
                         .hang_ns = hello->hang_ns};
+    if (options.is_spool) {
+        job->upload = upload_begin(store, path, directory, options.now_ns);
+        char *location = s3_location(directory);
+        job->path = text_format("s3://%s/%s", location, basename(path));
+        free(location);
+        free(path);
+    }
     DL_APPEND(server.jobs, job);
     return job;
 }
 
-struct job *job_for(const Pb__Hello *hello, char **directory)
+struct job *job_for(const Pb__Hello *hello, pid_t peer, char **directory)
 {
     const char *given = hello->directory.len ? (const char *)hello->directory.data : "";
     *directory =
         server.directory ? text_format("%s", server.directory) : text_format("%.*s", (int)hello->directory.len, given);
-    if ((*directory)[0] != '/') {
+    if (is_s3_address(*directory)) {
+        uploads_borrow_environment(peer);
+    } else if ((*directory)[0] != '/') {
         errno = strstr(*directory, "://") ? EPROTONOSUPPORT : EINVAL;
         return NULL;
     }
     struct job *job;
     DL_FOREACH (server.jobs, job)
-        if (job->key == hello->run_key && strcmp(job->directory, *directory) == 0)
+        if (!job->finished_ns && job->key == hello->run_key && strcmp(job->directory, *directory) == 0)
             return job;
     return open_job(hello, *directory);
 }
 
+struct connection *job_listener(const struct job *job)
+{
+    const struct client *client;
+    DL_FOREACH (job->clients, client)
+        if (client->connection)
+            return client->connection;
+    struct connection *connection;
+    DL_FOREACH (server.connections, connection)
+        if (connection->awaits_receipt && (job->upload ? connection->awaited == job : !connection->awaited))
+            return connection;
+    return NULL;
+}
+
 static void report_error(struct job *job, int error)
 {
-    struct connection *listener = job->clients ? job->clients->connection : NULL, *connection;
-    DL_FOREACH (server.connections, connection)
-        if (!listener && connection->awaits_receipt)
-            listener = connection;
-    if (!error || job->has_reported_error || !listener)
+    struct connection *listener = error ? job_listener(job) : NULL;
+    if (job->has_reported_error || !listener)
         return;
-    char *line = text_format("records are being lost: cannot write to %s: %s", job->path, strerror(-error));
+    char *line = text_format("records are being lost: cannot write to %s: %s",
+                             job->upload ? store_path(job->store) : job->path, strerror(-error));
     connection_notify(listener, line);
     free(line);
     job->has_reported_error = true;
@@ -67,7 +105,9 @@ static void report_error(struct job *job, int error)
 
 static void close_job(struct job *job, uint64_t now_ns)
 {
-    report_error(job, store_close(job->store, now_ns));
+    if (job->upload)
+        upload_end(job->upload);
+    store_close(job->store, now_ns);
     DL_DELETE(server.jobs, job);
     free(job->directory);
     free(job->path);
@@ -78,12 +118,16 @@ void jobs_flush(uint64_t now_ns, bool all)
 {
     struct job *job, *next;
     DL_FOREACH_SAFE (server.jobs, job, next) {
-        if (!job->clients) {
-            close_job(job, now_ns);
-        } else if (all || job->wants_flush) {
+        if (!job->clients && !job->finished_ns) {
+            job->finished_ns = now_ns;
+            store_finish(job->store, now_ns);
+        } else if (job->clients && (all || job->wants_flush)) {
             job->wants_flush = false;
             store_flush(job->store, now_ns);
-            report_error(job, store_error(job->store));
         }
+        report_error(job, store_error(job->store));
+        bool is_uploading = job->upload && uploads_tend(job, now_ns);
+        if (job->finished_ns && !is_uploading)
+            close_job(job, now_ns);
     }
 }

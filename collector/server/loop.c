@@ -13,6 +13,7 @@
 #include "collector/server/run_clock.h"
 #include "collector/server/server.h"
 #include "proto/clock.h"
+#include "proto/door.h"
 #include "proto/socket_folder.h"
 
 enum {
@@ -20,15 +21,15 @@ enum {
     ENDING_POLL_MS = 2,
     HELLO_WITHIN_S = 10,
     EVENTS_PER_ROUND = 64,
-    LINGER_AFTER_TERM_S = 5
+    LINGER_AFTER_TERM_S = 5,
+    UPLOAD_AFTER_TERM_S = 20,
+    UPLOAD_POLL_MS = 20
 };
-
-static int epoll_fd;
 
 static void watch(int fd, void *owner)
 {
     /* Edge-triggered for the listener, which would otherwise spin while we are out of descriptors. */
-    epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd,
+    epoll_ctl(server.epoll_fd, EPOLL_CTL_ADD, fd,
               &(struct epoll_event){.events = EPOLLIN | (owner ? 0 : EPOLLET), .data.ptr = owner});
 }
 
@@ -37,9 +38,12 @@ static bool accept_some(int listener)
 {
     for (int i = 0; i < EVENTS_PER_ROUND; i++) {
         int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        /* `prof attach` gives us a door in place of a listener. */
+        bool is_invited = fd < 0 && errno == EINVAL;
+        fd = is_invited ? door_answer(listener) : fd;
         if (fd < 0)
             return false;
-        struct connection *connection = connection_open(fd);
+        struct connection *connection = connection_open(fd, is_invited);
         if (connection)
             watch(fd, connection);
     }
@@ -79,7 +83,7 @@ static void send_receipts(void)
     receipt.stored = true;
     struct connection *connection, *next;
     DL_FOREACH_SAFE (server.connections, connection, next) {
-        if (connection->awaits_receipt) {
+        if (connection->awaits_receipt && !connection->awaited) {
             connection_send(connection, &receipt);
             connection_free(connection);
         }
@@ -123,17 +127,17 @@ static int watch_signals(void)
 
 void serve(int listener, bool exit_when_idle)
 {
-    epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (epoll_fd < 0)
+    server.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (server.epoll_fd < 0)
         err(EXIT_FAILURE, "epoll");
     watch(listener, NULL);
     int signals = watch_signals();
-    uint64_t next_flush_ns = run_clock_now() + FLUSH_MS * NS_PER_MS, stop_ns = UINT64_MAX;
+    uint64_t next_flush_ns = run_clock_now() + FLUSH_MS * NS_PER_MS, stop_ns = UINT64_MAX, last_round_ns = 0;
 
     bool more_are_calling = false;
     for (int timeout_ms = 0;;) {
         struct epoll_event events[EVENTS_PER_ROUND];
-        int count = epoll_wait(epoll_fd, events, EVENTS_PER_ROUND, timeout_ms);
+        int count = epoll_wait(server.epoll_fd, events, EVENTS_PER_ROUND, timeout_ms);
         bool is_behind = false, was_called = false;
         for (int i = 0; i < count; i++) {
             was_called |= !events[i].data.ptr;
@@ -160,13 +164,17 @@ void serve(int listener, bool exit_when_idle)
                     hangs_watch(job, now_ns);
             next_flush_ns = now_ns + FLUSH_MS * NS_PER_MS;
         }
-        jobs_flush(now_ns, is_due || now_ns >= stop_ns);
+        jobs_flush(now_ns, is_due || (now_ns >= stop_ns && last_round_ns < stop_ns));
+        last_round_ns = now_ns;
         send_receipts();
 
-        if (now_ns >= stop_ns)
+        if (now_ns >= stop_ns && (uploads_are_settled(stop_ns) || now_ns > stop_ns + UPLOAD_AFTER_TERM_S * NS_PER_S))
             return remove_socket(listener);
         if (!server.connections && !server.jobs && (exit_when_idle || stop_ns != UINT64_MAX) && retire(listener))
             return;
-        timeout_ms = is_behind ? 0 : fate_is_open ? ENDING_POLL_MS : (int)((next_flush_ns - now_ns) / NS_PER_MS) + 1;
+        timeout_ms = is_behind               ? 0
+                     : fate_is_open          ? ENDING_POLL_MS
+                     : uploads_are_awaited() ? UPLOAD_POLL_MS
+                                             : (int)((next_flush_ns - now_ns) / NS_PER_MS) + 1;
     }
 }

@@ -15,19 +15,21 @@
 #include "collector/server/run_clock.h"
 #include "collector/server/server.h"
 #include "collector/store/layout.h"
+#include "collector/store/s3.h"
 
 enum {
     EXIT_USAGE = 2
 };
 
-static const char USAGE[] = "usage: profd --socket PATH [--dir FOLDER]\n"
-                            "\n"
-                            "Collects what jobs record. A job starts its own collector, so run this only as a node\n"
-                            "service or a sidecar, and give the jobs LIBPROF_SOCKET=PATH. It admits its own user and\n"
-                            "root, and serves until it gets SIGTERM.\n"
-                            "\n"
-                            "  --socket PATH  the Unix socket to listen on\n"
-                            "  --dir FOLDER   where runs go, in place of each job's LIBPROF_DIR\n";
+static const char USAGE[] =
+    "usage: profd --socket PATH [--dir FOLDER]\n"
+    "\n"
+    "Collects what jobs record. A job starts its own collector, so run this only as a node\n"
+    "service or a sidecar, and give the jobs LIBPROF_SOCKET=PATH. It admits its own user and\n"
+    "root, and serves until it gets SIGTERM.\n"
+    "\n"
+    "  --socket PATH  the Unix socket to listen on\n"
+    "  --dir FOLDER   where runs go, a folder or s3://bucket/prefix, in place of each job's LIBPROF_DIR\n";
 
 /* The job has left us its listening socket as standard input, and whatever else it had open. Holding one of its pipes
  * would keep whoever reads its output waiting. */
@@ -102,7 +104,10 @@ int main(int argc, char **argv)
         fputs(USAGE, stderr);
         return EXIT_USAGE;
     }
-    if (directory && ((errno = -folder_make(directory)) || !(server.directory = realpath(directory, NULL))))
+    server.lacks_environment = started_by_job && !directory;
+    if (directory && is_s3_address(directory))
+        server.directory = directory;
+    else if (directory && ((errno = -folder_make(directory)) || !(server.directory = realpath(directory, NULL))))
         err(EXIT_FAILURE, "cannot use %s", directory);
 
     run_clock_start();

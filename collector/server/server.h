@@ -4,13 +4,18 @@
 #include <sys/types.h>
 
 #include "collector/store/store.h"
+#include "collector/store/upload.h"
 #include "proto/wire.pb-c.h"
 
 /* The processes of one run on this host. */
 struct job {
     uint64_t key;
-    char *directory, *path;
+    char *directory, *path; /* as the user knows them: either may be an address in S3 */
     struct store *store;
+    struct upload *upload; /* NULL for a local run */
+    uint64_t finished_ns;  /* after which it takes no more clients, and lasts only for its upload */
+    bool has_trained;
+    uint64_t held_since_ns; /* exits that follow one another share one bound on their wait for the upload */
     uint64_t hang_ns;
     struct client *clients;
     bool wants_flush, has_reported_error;
@@ -46,12 +51,16 @@ struct connection {
     uint64_t opened_ns; /* or refused */
     ARRAY(uint8_t) inbox;
     struct client *client; /* NULL before Hello and after Goodbye */
+    struct job *awaited;   /* the one whose upload holds back the receipt */
+    uint64_t goodbye_ns;
     bool awaits_receipt, is_refused, is_done;
     struct connection *next, *prev;
 };
 
 struct server {
-    const char *directory; /* overrides the clients' own, unless NULL */
+    const char *directory;  /* overrides the clients' own, unless NULL */
+    bool lacks_environment; /* a job has started us, with none */
+    int epoll_fd;
     struct job *jobs;
     struct connection *connections;
     size_t client_count, connection_count;
@@ -60,7 +69,7 @@ struct server {
 extern struct server server;
 
 /* connection.c. Returns NULL, having closed `fd`, for a peer that is not admitted. */
-struct connection *connection_open(int fd);
+struct connection *connection_open(int fd, bool is_invited);
 
 /* Takes a fair share of what has arrived. Returns whether there may be more. */
 bool connection_read(struct connection *connection);
@@ -97,8 +106,26 @@ void ending_watch(struct client *client);
 void ending_settle(struct client *client, uint64_t now_ns);
 
 /* jobs.c. Returns NULL with errno set. */
-struct job *job_for(const Pb__Hello *hello, char **directory);
+struct job *job_for(const Pb__Hello *hello, pid_t peer, char **directory);
 void jobs_flush(uint64_t now_ns, bool all);
+
+/* A connection through which a line reaches the job's log, or NULL. */
+struct connection *job_listener(const struct job *job);
+
+/* uploads.c. An upload needs the PATH and the credentials of the process that started us. */
+void uploads_borrow_environment(pid_t pid);
+
+/* For a client that says Goodbye: holds back its receipt, if its exit may take the container with it. */
+void uploads_hold_exit(struct client *client, uint64_t now_ns);
+
+/* Returns whether the job is still needed for its upload. */
+bool uploads_tend(struct job *job, uint64_t now_ns);
+
+/* Whether every job has sent what it had at that time, or will not. */
+bool uploads_are_settled(uint64_t until_ns);
+
+/* Whether anyone is waiting for an upload to end. */
+bool uploads_are_awaited(void);
 
 /* hangs.c */
 void hangs_watch(struct job *job, uint64_t now_ns);

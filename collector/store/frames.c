@@ -143,14 +143,20 @@ void frames_parse(const uint8_t *bytes, size_t length, struct frame_visitor visi
 int frames_read(const char *path, uint64_t limit, struct frame_visitor visitor, struct frame_faults *faults)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct stat status;
     if (fd < 0)
         return -errno;
+    int error = frames_read_fd(fd, limit, visitor, faults);
+    close(fd);
+    return error;
+}
+
+int frames_read_fd(int fd, uint64_t limit, struct frame_visitor visitor, struct frame_faults *faults)
+{
+    struct stat status;
     /* The collector never shortens a file, so the mapping stays good. */
     size_t length = fstat(fd, &status) != 0 ? 0 : (uint64_t)status.st_size < limit ? (size_t)status.st_size : limit;
     void *bytes = length ? mmap(NULL, length, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
     int error = bytes == MAP_FAILED ? -errno : 0;
-    close(fd);
     if (bytes && bytes != MAP_FAILED) {
         frames_parse(bytes, length, visitor, faults);
         munmap(bytes, length);

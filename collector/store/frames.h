@@ -56,5 +56,8 @@ struct frame_faults {
 /* Reads at most `limit` bytes of a file. Returns 0 or a negative errno. */
 int frames_read(const char *path, uint64_t limit, struct frame_visitor visitor, struct frame_faults *faults);
 
+/* The same, from a descriptor. */
+int frames_read_fd(int fd, uint64_t limit, struct frame_visitor visitor, struct frame_faults *faults);
+
 /* The same, from memory. */
 void frames_parse(const uint8_t *bytes, size_t length, struct frame_visitor visitor, struct frame_faults *faults);

@@ -2,8 +2,10 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -37,6 +39,89 @@ char *segment_path(const char *part, const char *prefix, uint32_t number)
     return text_format("%s/%s%06" PRIu32 ".zst", part, prefix, number);
 }
 
+uint32_t segment_number(const char *path, const char *prefix)
+{
+    char *end = NULL;
+    const char *name = basename(path);
+    unsigned long number = text_starts_with(name, prefix) ? strtoul(name + strlen(prefix), &end, 10) : 0;
+    return end && strcmp(end, ".zst") == 0 && number <= UINT32_MAX ? (uint32_t)number : 0;
+}
+
+/* The files up to a summary segment. Returns whether they are all there. */
+static bool choose_summaries(const path_list *files, uint32_t last, struct summary_files *chosen)
+{
+    uint32_t covered = 0;
+    chosen->condensed = NULL;
+    chosen->segments.count = 0;
+    ARRAY_EACH (file, files) {
+        uint32_t number = segment_number(*file, CONDENSED_PREFIX);
+        if (number > covered && number <= last) {
+            covered = number;
+            chosen->condensed = *file;
+        }
+    }
+    ARRAY_EACH (file, files) {
+        uint32_t number = segment_number(*file, SUMMARY_PREFIX);
+        if (number > covered && number <= last)
+            *ARRAY_PUSH(&chosen->segments) = *file;
+    }
+    return covered + chosen->segments.count == last;
+}
+
+struct summary_files summary_files_among(const path_list *files)
+{
+    const char *plain = NULL, *newest = NULL, *previous = NULL;
+    ARRAY_EACH (file, files) {
+        plain = strcmp(basename(*file), LIVE_FILE) == 0 ? *file : plain;
+        if (segment_number(*file, UPLOADED_LIVE_PREFIX)) {
+            previous = newest;
+            newest = *file;
+        }
+    }
+    /* The objects of a batch arrive in any order, and the last batch may never have been finished. */
+    struct summary_files chosen = {0};
+    const char *uploaded[] = {newest, previous};
+    for (size_t i = 0; i < 2 && uploaded[i] && !plain && !chosen.live; i++)
+        if (choose_summaries(files, segment_number(uploaded[i], UPLOADED_LIVE_PREFIX), &chosen))
+            chosen.live = uploaded[i];
+    if (!chosen.live) {
+        choose_summaries(files, UINT32_MAX, &chosen);
+        chosen.live = plain ? plain : newest;
+    }
+    return chosen;
+}
+
+char *part_live_path(const char *part)
+{
+    path_list files = folder_list(part, "");
+    struct summary_files chosen = summary_files_among(&files);
+    char *path = text_format("%s/%s", part, chosen.live ? basename(chosen.live) : LIVE_FILE);
+    ARRAY_FREE(&chosen.segments);
+    path_list_free(&files);
+    return path;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status, (void)type, (void)place;
+    remove(path);
+    return 0;
+}
+
+void folder_remove(const char *path)
+{
+    nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+bool folder_is_locked(const char *folder)
+{
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool locked = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (fd >= 0)
+        close(fd);
+    return locked;
+}
+
 int folder_make(const char *path)
 {
     char *partial = text_format("%s/", path);
@@ -53,13 +138,28 @@ int folder_make(const char *path)
     return error;
 }
 
+int folder_make_for(const char *file)
+{
+    char *folder = text_format("%.*s", (int)(basename(file) - file), file);
+    int error = folder_make(folder);
+    free(folder);
+    return error;
+}
+
+int empty_file_make(const char *path)
+{
+    int error = folder_make_for(path), fd = error ? -1 : open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    return error ? error : fd < 0 || close(fd) != 0 ? -errno : 0;
+}
+
 bool is_part(const char *path)
 {
-    char *live = text_format("%s/" LIVE_FILE, path), *summary = segment_path(path, SUMMARY_PREFIX, 1);
-    bool found = basename(path)[strspn(basename(path), "0123456789")] == '\0' &&
-                 (access(live, F_OK) == 0 || access(summary, F_OK) == 0);
-    free(live);
-    free(summary);
+    bool is_numbered = basename(path)[strspn(basename(path), "0123456789")] == '\0';
+    path_list files = is_numbered ? folder_list(path, "") : (path_list){0};
+    struct summary_files chosen = summary_files_among(&files);
+    bool found = chosen.live || chosen.condensed || chosen.segments.count;
+    ARRAY_FREE(&chosen.segments);
+    path_list_free(&files);
     return found;
 }
 
@@ -91,7 +191,24 @@ static bool read_key_file(const char *run, uint64_t *key, uint64_t *opened_ns)
     free(path);
     *key = strtoull(text, &end, 16);
     *opened_ns = strtoull(end, NULL, 10);
+
+    path = text_format("%.*s" UPLOADED_KEYS_FOLDER "/%s", (int)(basename(run) - run), run, basename(run));
+    path_list uploaded = found ? (path_list){0} : folder_list(path, "");
+    if (uploaded.count) {
+        *opened_ns = strtoull(basename(uploaded.items[uploaded.count - 1]), &end, 10);
+        *key = strtoull(end + (*end == '-'), NULL, 16);
+        found = true;
+    }
+    path_list_free(&uploaded);
+    free(path);
     return found;
+}
+
+char *uploaded_key_path(const char *folder, const char *run)
+{
+    uint64_t key, opened_ns;
+    read_key_file(run, &key, &opened_ns);
+    return text_format("%s/" UPLOADED_KEYS_FOLDER "/%s/%" PRIu64 "-%016" PRIx64, folder, basename(run), opened_ns, key);
 }
 
 struct dated_run {

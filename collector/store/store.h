@@ -18,14 +18,14 @@ struct recording {
     bool ended_abruptly; /* with no exit handlers, so with no last flush of CUPTI */
 
     struct store *store;
-    uint64_t unusual_steps;
     struct recording *next, *prev;
 };
 
 struct store_options {
     const char *host;          /* NULL: this one */
     bool continues;            /* see pb.Part */
-    uint64_t max_detail_bytes; /* 0: no limit */
+    bool is_spool;             /* the part will go to S3 */
+    uint64_t max_detail_bytes; /* for all the run's parts on this host. 0: no limit, nor any on the summaries */
     uint64_t now_ns;
 };
 
@@ -35,13 +35,20 @@ struct store *store_open(const char *run, struct store_options options);
 /* Writes what has come since the last call, and replaces the live file. */
 void store_flush(struct store *store, uint64_t now_ns);
 
-/* End every recording first. Returns 0, or the first error in writing as a negative errno. */
+/* End every recording first. The part is then whole, and stays locked. */
+void store_finish(struct store *store, uint64_t now_ns);
+
+/* Finishes the store, unless that has been done, and frees it. Returns 0, or the first error in writing as a negative
+ * errno. */
 int store_close(struct store *store, uint64_t now_ns);
 
 /* 0, or the first error in writing. */
 int store_error(const struct store *store);
 
-/* The detail of this moment will be deleted last. */
+/* The part's folder. */
+const char *store_path(const struct store *store);
+
+/* For a hang: the detail of each process's last steps will be deleted last. */
 void store_keep_present(struct store *store);
 
 /* `id` is unique in the run. `step_marker` is as for timeline_new(). */

@@ -151,6 +151,7 @@ static void find_names(const struct timeline *timeline, struct place place, stru
         if (!operation->module && name->module[0])
             operation->module = name;
     }
+    operation->node = place.node;
     operation->range = timeline->range_paths.nodes.items[place.range_node].name;
 }
 

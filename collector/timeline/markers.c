@@ -20,6 +20,9 @@ static const struct {
     {MARKER_FETCH, "/torch/utils/data/dataloader.py", "__next__"},
     {MARKER_DATA, "/torch/utils/data/dataloader.py", "__iter__ _shutdown_workers"},
 
+    {MARKER_GPU_WAIT, "/torch/cuda/__init__.py", "synchronize"},
+    {MARKER_GPU_WAIT, "/torch/cuda/streams.py", "synchronize"},
+
     {MARKER_FORWARD, "/torch/nn/modules/module.py", "_call_impl"},
     {MARKER_COMPILED_CALL, "/torch/_dynamo/eval_frame.py", "compile_wrapper"},
     {MARKER_FORWARD, "/strategies/strategy.py", "training_step"},

@@ -108,7 +108,6 @@ struct timeline_pulse timeline_pulse(const struct timeline *timeline)
         .progress_ns = timeline->progress_ns,
         /* The first step may be minutes of compiling. */
         .median_step_ns = timeline->step_count > 1 ? steps_median_ns(timeline) : 0,
-        .unusual_steps = timeline->unusual_steps,
         .steps = timeline->step_count,
         .exception_ns = timeline->exception ? timeline->exception->time_ns : 0,
     };

@@ -129,7 +129,8 @@ struct timeline {
 
     struct thread *stepping_thread;
     uint32_t step_count;
-    uint64_t first_step_ns, progress_ns, unusual_steps;
+    uint64_t first_step_ns, progress_ns;
+    uint64_t level_ns;              /* the median step, when that last changed clearly */
     struct step_span *recent_steps; /* the last RECENT_STEPS, by index modulo that */
     uint64_t startup_import_ns, startup_compile_ns;
     struct stage stages[MAX_STAGES], *open_stage;
@@ -194,6 +195,9 @@ bool steps_preview(const struct timeline *timeline, Pb__Step *step, struct pool 
 int32_t steps_index_at(const struct timeline *timeline, uint64_t time_ns);
 uint64_t steps_median_ns(const struct timeline *timeline);
 struct stage *steps_stage(struct timeline *timeline, const char *name, size_t length);
+
+/* moments.c: for the step that has just been counted. `median_ns` is that of the steps before it. */
+void moments_after_step(struct timeline *timeline, uint64_t median_ns, bool is_unusual);
 
 /* ranges.c */
 void ranges_apply(struct timeline *timeline, struct thread *thread, const struct note *note);

@@ -120,7 +120,6 @@ static void commit_pending_end(struct timeline *timeline, struct thread *thread)
     uint64_t duration_ns = account_total(&stepper->at_pending), median_ns = steps_median_ns(timeline);
     bool is_unusual =
         timeline->step_count > 4 && duration_ns > 2 * median_ns && duration_ns > median_ns + 10 * NS_PER_MS;
-    timeline->unusual_steps += is_unusual;
     timeline->recent_steps[timeline->step_count++ % RECENT_STEPS] =
         (struct step_span){stepper->start_ns, stepper->pending_ns, duration_ns};
 
@@ -130,6 +129,7 @@ static void commit_pending_end(struct timeline *timeline, struct thread *thread)
     stepper->end_is_pending = stepper->stepped_in_backward = false;
     stepper->optimizers_stepped = 0;
     stepper->ended_step = true;
+    moments_after_step(timeline, median_ns, is_unusual);
     window_after_step(timeline, thread->now, is_unusual);
 }
 

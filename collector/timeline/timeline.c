@@ -235,6 +235,8 @@ __attribute__((noinline)) static bool apply_note(struct timeline *timeline, stru
         end_thread(timeline, thread);
         break;
     case NOTE_STACK_CUT:
+        if (note->args[1] && timeline->observer.records_dropped)
+            timeline->observer.records_dropped(timeline->observer.context, thread);
         cut_stack(timeline, thread, note->args[0]);
         break;
     case NOTE_OPEN_FRAME:

@@ -24,6 +24,14 @@ struct gpu_operation {
     const struct name *function, *module, *range; /* the innermost of each, or NULL */
     uint32_t line;                                /* in `function` */
     const Pb__Collective *collective;
+    uint32_t node; /* of its launch, in the timeline's call tree */
+};
+
+/* A stretch of time whose detail should outlast the rest. */
+struct moment {
+    Pb__KeptFor reason;
+    uint64_t worth; /* above 0, and compared only with those of the same reason */
+    uint64_t from_ns, to_ns;
 };
 
 /* Any of these may be NULL. What they are given lasts for the call, except names, which last as long as the timeline.
@@ -31,9 +39,11 @@ struct gpu_operation {
 struct timeline_observer {
     void *context;
     void (*summary)(void *context, Pb__Record *record);
+    void (*moment)(void *context, struct moment moment);
     void (*frame_ends)(void *context, struct thread *thread); /* its innermost frame, at thread->now */
     void (*range_ends)(void *context, struct thread *thread, const struct open_range *range, uint64_t end_ns);
     void (*mark)(void *context, struct thread *thread, const char *text);
+    void (*records_dropped)(void *context, struct thread *thread); /* from thread->event_ns to thread->now */
     void (*gpu_operation)(void *context, const struct gpu_operation *operation);
     void (*gpu_memory)(void *context, uint64_t time_ns, uint32_t device, uint64_t bytes);
 };
@@ -72,11 +82,10 @@ void timeline_finish(struct timeline *timeline, uint64_t end_ns, bool died);
 void timeline_describe(const struct timeline *timeline, Pb__Process *process, struct pool *pool);
 Pb__Position *timeline_position(const struct timeline *timeline, struct pool *pool);
 
-/* For noticing hangs, and steps worth keeping. */
+/* For noticing hangs. */
 struct timeline_pulse {
     uint64_t progress_ns; /* when a step or an evaluation batch last ended, or a collective began */
     uint64_t median_step_ns;
-    uint64_t unusual_steps;
     uint32_t steps;
     uint64_t exception_ns;
     Pb__Wait wait;

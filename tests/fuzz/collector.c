@@ -23,7 +23,7 @@ struct peer collector_connect(void)
     int ends[2];
     int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends);
     assert(!error);
-    return (struct peer){ends[0], connection_open(ends[1])};
+    return (struct peer){ends[0], connection_open(ends[1], false)};
 }
 
 void collector_feed(struct peer peer, struct input bytes, int passed_fd)

@@ -1,0 +1,126 @@
+/* Jobs whose runs go to S3: who waits for an upload, and for how long. */
+#include <err.h>
+#include <stdio.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "collector/server/server.h"
+#include "collector/timeline/text.h"
+#include "proto/fields.h"
+
+enum {
+    LONGEST_EXIT_S = 75, /* outlasts a minute without S3, and fits in the 120 s that SageMaker gives a stopped job */
+    RETRY_AFTER_END_S = 600,
+};
+
+void uploads_borrow_environment(pid_t pid)
+{
+    char *path = text_format("/proc/%d/environ", pid), *entry = NULL;
+    FILE *file = server.lacks_environment ? fopen(path, "re") : NULL;
+    free(path);
+    if (!file)
+        return;
+    for (size_t capacity = 0; getdelim(&entry, &capacity, '\0', file) > 0; entry = NULL, capacity = 0) {
+        server.lacks_environment = false;
+        putenv(entry);
+    }
+    free(entry);
+    fclose(file);
+
+    path = text_format("/proc/%d/cwd", pid);
+    char *folder = realpath(path, NULL);
+    if (folder)
+        setenv("PWD", folder, 1);
+    free(folder);
+    free(path);
+}
+
+static bool trains(const struct client *client)
+{
+    const Pb__Status *status = client->recording->process.status;
+    return !(status && status->has_worker_id) &&
+           ((status && status->has_group_rank) || timeline_pulse(client->recording->timeline).steps);
+}
+
+/* A container ends with its first process, and waits for no helper that is left. That process may not be recorded, or
+ * may leave without a word, so the last one that trains waits too, and the launchers that exit after it. */
+static bool may_be_last(const struct client *client)
+{
+    struct job *job = client->job;
+    job->has_trained |= trains(client);
+    const struct client *other;
+    DL_FOREACH (job->clients, other)
+        if (other != client && trains(other))
+            return client == job->clients;
+    return client == job->clients || job->has_trained;
+}
+
+void uploads_hold_exit(struct client *client, uint64_t now_ns)
+{
+    if (!client->job->upload || !may_be_last(client))
+        return;
+    if (upload_outlook(client->job->upload, client->job->held_since_ns) == UPLOAD_DONE)
+        client->job->held_since_ns = now_ns;
+    client->connection->awaited = client->job;
+    client->connection->goodbye_ns = now_ns;
+    upload_hurry(client->job->upload, now_ns);
+}
+
+static void pass_on_notice(struct job *job, struct connection *listener)
+{
+    char *notice = listener || job->finished_ns ? upload_take_notice(job->upload) : NULL;
+    if (notice) {
+        connection_notify(listener, notice);
+        warnx("%s", notice);
+    }
+    free(notice);
+}
+
+bool uploads_tend(struct job *job, uint64_t now_ns)
+{
+    if (job->finished_ns == now_ns)
+        upload_hurry(job->upload, now_ns);
+    upload_tend(job->upload, now_ns);
+    pass_on_notice(job, job_listener(job));
+
+    bool is_awaited = false;
+    struct connection *connection;
+    DL_FOREACH (server.connections, connection) {
+        if (connection->awaited != job)
+            continue;
+        enum upload_outlook outlook = upload_outlook(job->upload, connection->goodbye_ns);
+        if (outlook == UPLOAD_PENDING && now_ns < job->held_since_ns + LONGEST_EXIT_S * NS_PER_S) {
+            is_awaited = true;
+            continue;
+        }
+        if (outlook != UPLOAD_DONE)
+            upload_remind(job->upload, now_ns);
+        pass_on_notice(job, connection);
+        connection->awaited = NULL;
+    }
+    enum upload_outlook outlook = job->finished_ns ? upload_outlook(job->upload, job->finished_ns) : UPLOAD_PENDING;
+    return is_awaited || (outlook != UPLOAD_DONE && outlook != UPLOAD_HOPELESS &&
+                          now_ns < job->finished_ns + RETRY_AFTER_END_S * NS_PER_S);
+}
+
+bool uploads_are_settled(uint64_t until_ns)
+{
+    bool are_settled = true;
+    const struct job *job;
+    DL_FOREACH (server.jobs, job) {
+        if (job->upload && upload_outlook(job->upload, until_ns) == UPLOAD_PENDING) {
+            upload_hurry(job->upload, until_ns);
+            are_settled = false;
+        }
+    }
+    return are_settled;
+}
+
+bool uploads_are_awaited(void)
+{
+    const struct connection *connection;
+    DL_FOREACH (server.connections, connection)
+        if (connection->awaited)
+            return true;
+    return false;
+}

@@ -1,0 +1,33 @@
+/* The inside of a store, shared by the files that write, condense and upload a part. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "collector/store/layout.h"
+#include "collector/store/store.h"
+
+struct store {
+    char *path, *host;
+    int lock; /* the part's folder, locked for as long as its writer lives */
+    Pb__Part part;
+    struct log summaries, detail;
+    uint64_t events_in_frame;
+    struct recording *recordings;
+    int error;
+    struct batch_builder restated;
+
+    uint64_t summary_budget_bytes; /* 0: none */
+    struct segment condensed;      /* its number is 0 until there is one */
+    struct condenser *condenser;
+
+    ARRAY(struct segment) sent_detail; /* uploaded, and deleted here */
+    uint64_t failure_ns;               /* when a hang or a death was last noticed */
+    uint64_t finished_ns;
+};
+
+/* Like store_flush(), and then closes the segments. Writes a live file that follows on from them, and lists only the
+ * detail that is in S3 or on its way. Returns 0 or a negative errno. */
+int store_write_for_upload(struct store *store, const char *folder, uint64_t now_ns);
+
+/* The other parts in its host's folder whose writers have gone, oldest first. */
+path_list store_earlier_parts(const struct store *store);

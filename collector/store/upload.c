@@ -1,0 +1,352 @@
+#include "collector/store/upload.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "collector/store/s3.h"
+#include "collector/store/state.h"
+#include "collector/timeline/text.h"
+#include "proto/socket_folder.h"
+
+enum {
+    BATCH_EVERY_S = 25,
+    SETTLE_S = 2,             /* for the stacks of a hang to arrive, or the other ranks to die */
+    LONGEST_BACK_OFF_S = 300, /* for a cause that lasts */
+    REMIND_AFTER_S = 300,
+    MAX_BATCH_DETAIL_BYTES = 128 << 20, /* so that the next summaries are not long in following */
+    /* A batch is stopped after this long, and as long again as it takes at this rate. */
+    PATIENCE_S = 60,
+    SLOWEST_BYTES_PER_S = 256 << 10,
+};
+
+#define FAILURE_SIGN ".failed"
+
+static const char DEFAULT_COMMAND[] = "aws s3 cp --recursive --only-show-errors";
+
+struct upload {
+    struct store *store;
+    char *run, *address, *outbox;
+    size_t spool_length;     /* of the folder of runs at the start of `run`, and of the store's path */
+    path_list earlier_parts; /* that their own collectors did not get to send */
+    uint64_t ordinary_bytes; /* of detail that was sent without being kept */
+
+    struct s3_command command;
+    bool is_sending, sends_all, has_succeeded, has_sent_close;
+    uint64_t started_ns, deadline_ns, next_ns, wanted_ns, failure_seen_ns;
+    uint64_t sent_until_ns, failed_until_ns; /* when the last whole batch, and the last that failed, were packed */
+
+    unsigned failures; /* in a row */
+    struct s3_failure failure;
+    uint64_t told_ns;
+    char *notice;
+};
+
+/* profd has left the folder that the job was started in. */
+static const char *job_folder(void)
+{
+    const char *folder = getenv("PWD");
+    return folder ? folder : "/";
+}
+
+char *upload_spool_for(const char *address)
+{
+    char *location = s3_location(address), *spool = NULL, private[64];
+    const char *given = getenv("LIBPROF_SPOOL");
+    int folder = -EINVAL;
+    if (location && given && given[0]) {
+        spool = given[0] == '/' ? text_format("%s/%s", given, location)
+                                : text_format("%s/%s/%s", job_folder(), given, location);
+    } else if (location && (folder = socket_folder_open(private, sizeof private)) >= 0) {
+        close(folder);
+        spool = text_format("%s/spool/%s", private, location);
+    }
+    free(location);
+    errno = spool ? 0 : -folder;
+    return spool;
+}
+
+struct upload *upload_begin(struct store *store, const char *run, const char *address, uint64_t now_ns)
+{
+    struct upload *upload = allocate(1, sizeof *upload);
+    char *location = s3_location(address);
+    *upload = (struct upload){.store = store,
+                              .run = text_format("%s", run),
+                              .address = text_format("s3://%s/", location),
+                              .outbox = text_format("%s/.outbox", store->path),
+                              .spool_length = (size_t)(basename(run) - run),
+                              .earlier_parts = store_earlier_parts(store),
+                              .next_ns = now_ns + SETTLE_S * NS_PER_S};
+    free(location);
+    return upload;
+}
+
+/* The outbox is laid out as the folder of runs is, so one command sends it all. */
+static char *in_outbox(const struct upload *upload, const char *path)
+{
+    return text_format("%s/%s", upload->outbox, path + upload->spool_length);
+}
+
+static int pack_file(const struct upload *upload, const char *path)
+{
+    char *packed = in_outbox(upload, path);
+    int error = folder_make_for(packed);
+    if (!error && link(path, packed) != 0 && errno != ENOENT)
+        error = -errno;
+    free(packed);
+    return error;
+}
+
+static int pack_key_and_earlier_parts(const struct upload *upload)
+{
+    char *key = uploaded_key_path(upload->outbox, upload->run);
+    int error = empty_file_make(key);
+    free(key);
+    ARRAY_EACH (part, &upload->earlier_parts) {
+        path_list files = folder_list(*part, "");
+        ARRAY_EACH (file, &files)
+            error = error ? error : pack_file(upload, *file);
+        path_list_free(&files);
+    }
+    return error;
+}
+
+static uint64_t batch_limit(const struct upload *upload)
+{
+    uint64_t share = upload->store->detail.budget_bytes / 4;
+    return share < MAX_BATCH_DETAIL_BYTES ? share : MAX_BATCH_DETAIL_BYTES;
+}
+
+/* Kept detail first, then other detail while the budget lasts. Returns the bytes that are due, which may be more than
+ * a batch takes. */
+static uint64_t choose_detail(struct upload *upload, bool marks)
+{
+    struct log *detail = &upload->store->detail;
+    uint64_t due_bytes = 0, ordinary_bytes = upload->ordinary_bytes;
+    for (int is_kept = 1; is_kept >= 0; is_kept--) {
+        ARRAY_EACH (segment, &detail->segments) {
+            if (segment->sending != UNSENT || segment->is_inherited || (segment_kept_for(segment) != 0) != is_kept)
+                continue;
+            if (!is_kept && (ordinary_bytes += segment->bytes) > detail->budget_bytes)
+                break;
+            if (marks && due_bytes <= batch_limit(upload))
+                segment->sending = SENDING;
+            else if (marks)
+                upload->sends_all = false;
+            due_bytes += segment->bytes;
+        }
+    }
+    return due_bytes;
+}
+
+static int pack_segment(const struct upload *upload, const struct segment *segment, uint64_t *bytes)
+{
+    *bytes += segment->sending == SENDING ? segment->bytes : 0;
+    return segment->sending == SENDING ? pack_file(upload, segment->path) : 0;
+}
+
+static int pack(struct upload *upload, uint64_t now_ns, uint64_t *bytes)
+{
+    struct store *store = upload->store;
+    store_flush(store, now_ns);
+    log_close_segment(&store->detail);
+    upload->sends_all = true;
+    choose_detail(upload, true);
+
+    char *part = in_outbox(upload, store->path);
+    int error = folder_make(part);
+    error = error ? error : store_write_for_upload(store, part, now_ns);
+    free(part);
+    if (store->condensed.number && store->condensed.sending == UNSENT)
+        store->condensed.sending = SENDING;
+    error = error ? error : pack_segment(upload, &store->condensed, bytes);
+    ARRAY_EACH (segment, &store->summaries.segments) {
+        segment->sending = segment->sending == UNSENT ? SENDING : segment->sending;
+        error = error ? error : pack_segment(upload, segment, bytes);
+    }
+    ARRAY_EACH (segment, &store->detail.segments)
+        error = error ? error : pack_segment(upload, segment, bytes);
+    return error || upload->has_succeeded ? error : pack_key_and_earlier_parts(upload);
+}
+
+static void settle_segments(struct upload *upload, enum sending outcome)
+{
+    struct store *store = upload->store;
+    if (store->condensed.sending == SENDING)
+        store->condensed.sending = outcome;
+    ARRAY_EACH (segment, &store->summaries.segments)
+        segment->sending = segment->sending == SENDING ? outcome : segment->sending;
+    /* Kept detail stays, so that the log can tell whether new trouble is worse than what has been sent. */
+    for (size_t i = store->detail.segments.count; i-- > 0;) {
+        struct segment *segment = &store->detail.segments.items[i];
+        if (segment->sending != SENDING || (segment->sending = outcome) != SENT)
+            continue;
+        *ARRAY_PUSH(&store->sent_detail) = *segment;
+        if (!segment_kept_for(segment)) {
+            upload->ordinary_bytes += segment->bytes;
+            log_remove(&store->detail, segment);
+        }
+    }
+    folder_remove(upload->outbox);
+}
+
+static void tell(struct upload *upload, char *notice, uint64_t now_ns)
+{
+    free(upload->notice);
+    upload->notice = notice;
+    upload->told_ns = now_ns;
+}
+
+static void tell_cause(struct upload *upload, const char *cause, uint64_t now_ns)
+{
+    tell(upload,
+         text_format("cannot upload to %s: %s. What is not sent stays in %s", upload->address, cause, upload->run),
+         now_ns);
+}
+
+static void take_failure(struct upload *upload, struct s3_failure failure, uint64_t now_ns)
+{
+    if (!upload->failures++ || (failure.is_lasting && failure.kind != upload->failure.kind))
+        tell_cause(upload, failure.cause, now_ns);
+    free(upload->failure.cause);
+    upload->failure = failure;
+    upload->failed_until_ns = upload->started_ns;
+    uint64_t longest_s = failure.is_lasting ? LONGEST_BACK_OFF_S : BATCH_EVERY_S / 2,
+             wait_s = UINT64_C(1) << (upload->failures < 10 ? upload->failures : 10);
+    upload->next_ns = now_ns + (wait_s < longest_s ? wait_s : longest_s) * NS_PER_S;
+}
+
+static void take_success(struct upload *upload, uint64_t now_ns)
+{
+    if (upload->failures)
+        tell(upload, text_format("uploading to %s works again", upload->address), now_ns);
+    ARRAY_EACH (part, &upload->earlier_parts)
+        folder_remove(*part);
+    path_list_free(&upload->earlier_parts);
+    upload->failures = 0;
+    upload->has_succeeded = true;
+    upload->sent_until_ns = upload->sends_all ? upload->started_ns : upload->sent_until_ns;
+    upload->next_ns = upload->sends_all ? upload->started_ns + BATCH_EVERY_S * NS_PER_S : now_ns;
+}
+
+static void end_batch(struct upload *upload, struct s3_failure failure, uint64_t now_ns)
+{
+    upload->is_sending = false;
+    s3_free(&upload->command);
+    settle_segments(upload, failure.cause ? UNSENT : SENT);
+    char *sign = text_format("%s/" FAILURE_SIGN, upload->store->path);
+    if (failure.cause) {
+        empty_file_make(sign);
+        take_failure(upload, failure, now_ns);
+    } else {
+        unlink(sign);
+        take_success(upload, now_ns);
+    }
+    free(sign);
+}
+
+static void start_batch(struct upload *upload, uint64_t now_ns)
+{
+    uint64_t bytes = 0;
+    upload->started_ns = now_ns;
+    int error = pack(upload, now_ns, &bytes);
+    if (error)
+        return end_batch(upload, (struct s3_failure){.cause = text_format("in the spool: %s", strerror(-error))},
+                         now_ns);
+
+    const char *given = getenv("LIBPROF_UPLOAD");
+    char *script = text_format("cd \"$1\" 2>/dev/null; shift; %s \"$@\"", given && given[0] ? given : DEFAULT_COMMAND),
+         *folder = text_format("%s/", upload->outbox);
+    upload->command =
+        s3_start((const char *[]){"/bin/sh", "-c", script, "sh", job_folder(), folder, upload->address, NULL}, true);
+    free(script);
+    free(folder);
+    upload->is_sending = true;
+    upload->deadline_ns = now_ns + (PATIENCE_S + bytes / SLOWEST_BYTES_PER_S) * NS_PER_S;
+}
+
+static bool is_due(struct upload *upload, uint64_t now_ns)
+{
+    /* One try at once for each wish. After that, the back-off holds. */
+    bool is_wanted = now_ns >= upload->wanted_ns && upload->wanted_ns > upload->started_ns;
+    return now_ns >= upload->next_ns || is_wanted ||
+           (!upload->failures && choose_detail(upload, false) > batch_limit(upload));
+}
+
+void upload_tend(struct upload *upload, uint64_t now_ns)
+{
+    if (upload->store->failure_ns != upload->failure_seen_ns && upload->wanted_ns <= upload->started_ns) {
+        upload->failure_seen_ns = upload->store->failure_ns;
+        upload->wanted_ns = now_ns + SETTLE_S * NS_PER_S;
+    }
+    bool is_overdue = upload->is_sending && now_ns > upload->deadline_ns;
+    if (is_overdue && upload->command.pid)
+        kill(-upload->command.pid, SIGKILL);
+    if (upload->is_sending && s3_has_ended(&upload->command, false))
+        end_batch(upload,
+                  is_overdue && upload->command.status
+                      ? (struct s3_failure){.cause = text_format("the server does not answer")}
+                      : s3_failure_of(&upload->command),
+                  now_ns);
+    upload->has_sent_close = upload->store->part.closed && upload->sent_until_ns >= upload->store->finished_ns;
+    if (!upload->is_sending && !upload->has_sent_close && is_due(upload, now_ns))
+        start_batch(upload, now_ns);
+}
+
+void upload_hurry(struct upload *upload, uint64_t until_ns)
+{
+    upload->wanted_ns = until_ns;
+}
+
+enum upload_outlook upload_outlook(const struct upload *upload, uint64_t until_ns)
+{
+    if (upload->sent_until_ns >= until_ns)
+        return UPLOAD_DONE;
+    if (!upload->failures || upload->failed_until_ns < until_ns)
+        return UPLOAD_PENDING;
+    return upload->failure.is_lasting ? UPLOAD_HOPELESS : upload->has_succeeded ? UPLOAD_PENDING : UPLOAD_DOUBTFUL;
+}
+
+char *upload_take_notice(struct upload *upload)
+{
+    char *notice = upload->notice;
+    upload->notice = NULL;
+    return notice;
+}
+
+void upload_remind(struct upload *upload, uint64_t now_ns)
+{
+    if (!upload->failures && now_ns > upload->told_ns + REMIND_AFTER_S * NS_PER_S)
+        tell_cause(upload, "it is taking too long", now_ns);
+    else if (upload->failures && now_ns > upload->told_ns + REMIND_AFTER_S * NS_PER_S)
+        tell_cause(upload, upload->failure.cause, now_ns);
+}
+
+bool upload_has_failed(const char *run)
+{
+    path_list parts = run_parts(run);
+    bool has_failed = false;
+    ARRAY_EACH (part, &parts) {
+        char *sign = text_format("%s/" FAILURE_SIGN, *part);
+        has_failed |= access(sign, F_OK) == 0;
+        free(sign);
+    }
+    path_list_free(&parts);
+    return has_failed;
+}
+
+void upload_end(struct upload *upload)
+{
+    if (upload->command.pid)
+        kill(-upload->command.pid, SIGKILL);
+    s3_has_ended(&upload->command, true);
+    s3_free(&upload->command);
+    folder_remove(upload->has_sent_close ? upload->store->path : upload->outbox);
+    path_list_free(&upload->earlier_parts);
+    free(upload->failure.cause);
+    free(upload->notice);
+    free(upload->outbox);
+    free(upload->address);
+    free(upload->run);
+    free(upload);
+}

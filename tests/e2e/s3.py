@@ -1,0 +1,103 @@
+"""A real S3-compatible server, SeaweedFS, and the real aws command."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from harness import environment, free_port, wait_for
+
+KEY, SECRET = "testing", "not-a-secret"
+PORTS = [f"-{service}.port{protocol}" for service in ("master", "volume", "filer", "s3") for protocol in ("", ".grpc")]
+
+
+class S3:
+    """A server with the bucket `runs`. `wrapper` is a command that enters the network namespace that has `address`."""
+
+    url = "s3://runs/libprof"
+
+    def __init__(self, folder, wrapper=(), address="127.0.0.1"):
+        self.programs = environment("s3") / "bin"
+        self.folder, self.wrapper, self.address = folder, [str(word) for word in wrapper], address
+        ports = set()
+        while len(ports) < len(PORTS):
+            ports.add(free_port())
+        self.ports = dict(zip(PORTS, ports))
+        # Only aws goes on the PATH, and not the Python that it came with.
+        (folder / "bin").mkdir(parents=True)
+        (folder / "bin" / "aws").symlink_to(self.programs / "aws")
+        self.env = {
+            "PATH": f"{folder / 'bin'}:{os.environ['PATH']}",
+            "AWS_ENDPOINT_URL": f"http://{address}:{self.ports['-s3.port']}",
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "no_proxy": address,
+        }
+
+    def __enter__(self):
+        # Jobs are no administrators, for whom SeaweedFS would make a missing bucket.
+        users = [
+            {"name": key, "credentials": [{"accessKey": key, "secretKey": SECRET}], "actions": actions}
+            for key, actions in [(KEY, ["Read", "Write", "List"]), ("admin", ["Admin"])]
+        ]
+        (self.folder / "users.json").write_text(json.dumps({"identities": users}))
+        self.start()
+        try:
+            self.aws("s3", "mb", "s3://runs")
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+
+    def start(self):
+        """Also after `stop`, with the objects that it had."""
+        options = {
+            **self.ports,
+            "-dir": self.folder,
+            "-ip": self.address,
+            "-master.peers": "none",
+            "-master.telemetry": "false",
+            "-master.volumeSizeLimitMB": 256,
+            "-volume.max": 64,
+            "-volume.preStopSeconds": 0,
+            "-s3.config": "users.json",
+            "-s3.port.iceberg": 0,
+            "-s3.localSocket": "s3.sock",
+            "-filer.localSocket": "filer.sock",
+        }
+        command = [self.programs / "weed", "server", "-s3", *(f"{name}={value}" for name, value in options.items())]
+        with open(self.folder / "server.log", "a") as log:
+            self.server = subprocess.Popen([*self.wrapper, *command], cwd=self.folder, stdout=log, stderr=log)
+        wait_for(self.is_up, "the S3 server")
+
+    def is_up(self):
+        assert self.server.poll() is None, (self.folder / "server.log").read_text()
+        knock = f"exec 3<>/dev/tcp/{self.address}/{self.ports['-s3.port']}"
+        return subprocess.run([*self.wrapper, "bash", "-c", knock], capture_output=True).returncode == 0
+
+    def stop(self):
+        self.server.send_signal(signal.SIGKILL)
+        self.server.wait()
+        for port in self.ports.values():
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                leftover.unlink()
+
+    def aws(self, *arguments):
+        command = [*self.wrapper, self.programs / "aws", *arguments]
+        done = subprocess.run(command, env={**self.env, "AWS_ACCESS_KEY_ID": "admin"}, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def objects(self, url=url):
+        """What S3 says of each object under an address, by the rest of its key."""
+        bucket, _, prefix = f"{url}/".removeprefix("s3://").partition("/")
+        listing = json.loads(self.aws("s3api", "list-objects-v2", "--bucket", bucket, "--prefix", prefix) or "{}")
+        return {entry["Key"][len(prefix) :]: entry for entry in listing.get("Contents", [])}
