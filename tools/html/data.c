@@ -68,6 +68,8 @@ static void write_rank(yajl_gen json, const struct rank *rank, const struct rank
     for (int phase = 0; phase < PHASE_COUNT && figures->steps; phase++)
         html_write_ms(json, NULL, figures->phases_ns[phase]);
     json_end_array(json);
+    html_write_ms(json, "p50", figures->p50_ns);
+    html_write_ms(json, "p99", figures->p99_ns);
     html_write_ms(json, "wait", figures->wait_ns);
     json_integer(json, "bytes", (int64_t)rank->process->info->peak_resident_bytes);
     if (figures->gpu.operations)
@@ -93,8 +95,6 @@ static void write_ranks(yajl_gen json, const struct report *report)
     const struct rank *shown = report_shown_rank(report);
     const struct rank_figures *figures = shown ? &report->figures[shown - job->ranks.items] : &(struct rank_figures){0};
     json_object(json, "shown_rank");
-    html_write_ms(json, "p50", figures->p50_ns);
-    html_write_ms(json, "p99", figures->p99_ns);
     html_write_ms(json, "startup", (double)figures->startup_ns);
     html_write_ms(json, "import", (double)figures->import_ns);
     html_write_ms(json, "compile", (double)figures->compile_ns);
@@ -112,6 +112,7 @@ static void write_thread(yajl_gen json, const Pb__ThreadStack *stack)
         json_text(json, "name", frame->name);
         json_text(json, "where", frame->where);
         json_bool(json, "is_users", frame->is_users);
+        json_bool(json, "is_python", frame->is_python);
         json_end_object(json);
     }
     ARRAY_FREE(&frames);

@@ -9,7 +9,7 @@ const FLAME_VIEWS = {
 };
 const FRAME_KINDS = {
   user: "your code", module: "nn.Module", package: "other packages", library: "torch and Python",
-  cuda: "CUDA calls", gpu: "on the GPU", gc: "garbage collection",
+  collective: "collectives", cuda: "CUDA calls", gpu: "on the GPU", gc: "garbage collection",
 };
 const FRAME_HEIGHT = 21;
 const NARROWEST_FRAME = 0.001;
@@ -36,6 +36,12 @@ function buildTree(graph, keeps) {
     placed.push({ node, name });
   }
   return root;
+}
+
+// Of a run of library frames the first is no machinery: it is the one that was called.
+function isMachinery(name, caller) {
+  return name.kind === "library" &&
+    (["library", "module", "collective"].includes(caller.kind) || name.text.endsWith("_wrapped_call_impl"));
 }
 
 function ancestry(node) {
@@ -84,15 +90,13 @@ function flameSection() {
     const { graph, zoomPath } = Object.assign(state, change);
     const wanted = search.value.trim().toLowerCase();
     const matches = (name) => Boolean(wanted) && `${name.text} ${name.where}`.toLowerCase().includes(wanted);
-    // Of a run of library frames the first is kept: it is the one that was called.
-    const root = buildTree(graph, (name, caller) => !folds.checked || name.kind !== "library" ||
-      !["library", "module"].includes(caller.kind) || matches(name) || name === zoomPath.at(-1));
+    const root = buildTree(graph, (name, caller) => !folds.checked || !isMachinery(name, caller) || matches(name));
     const zoom = zoomPath.reduce((node, name) => node.children.get(name) ?? node, root);
     const boxes = layOutFrames(zoom);
     fill(area, boxes.map(({ node, left, width, isAbove }) => {
       const classes = `frame-${node.name.kind}.${isAbove ? "above" : ""}.${node.parent && matches(node.name) ? "found" : ""}`;
       const style = { left: css(left), width: css(width), top: `${node.depth * FRAME_HEIGHT}px` };
-      const box = make(`div.${classes}`, { style }, width > 0.02 && (node.parent ? node.name.text : `all: ${amount(node.ms)}`));
+      const box = make(`div.${classes}`, { style }, width > 0.02 && (node.parent ? briefly(node.name.text) : `all: ${amount(node.ms)}`));
       nodeOf.set(box, node);
       return box;
     }));

@@ -49,6 +49,11 @@ function span(noun, first, last) {
 }
 
 function place(file, line) {
-  return file ? `${file.split("/").pop()}:${line}` : "";
+  return file ? file.split("/").pop() + (line ? `:${line}` : "") : "";
+}
+
+// Without what most kernels' names begin with.
+function briefly(name) {
+  return name.replace(/^void |\bat::native::|\(anonymous namespace\)::/g, "");
 }
 

@@ -50,7 +50,7 @@ function heatSection() {
   // The layer in which the ranks differ more is shown first.
   const spread = (layer) => {
     const { values, usual } = heatScale(layer, "mean");
-    return sum(values.map((value) => Math.max(0, (value ?? 0) - usual)));
+    return sum(values.map((value) => Math.max(0, (value ?? 0) - usual - sum(meanPhases) / 20)));
   };
   if (grid.layers.length > 1 && spread(1) > spread(0)) view.layer = 1;
 

@@ -12,7 +12,7 @@ function measured(heading, rows, valueOf, color) {
 }
 
 function named(name, where) {
-  return [make("code", name), where && make("span.quiet.code", " ", where)];
+  return [make("code", { title: name }, briefly(name)), where && make("span.quiet.code", " ", where)];
 }
 
 // Shown only if some row has the figure.
@@ -22,8 +22,14 @@ function timeColumn(heading, rows, key) {
 
 const CALLS_COLUMN = ["Calls", (row) => number(row.calls), "optional"];
 
+function linesRemark() {
+  const first = data.findings[0];
+  const whose = first && !first.ends_job && first.rank !== null && data.rank_count > 1 ? ` of rank ${first.rank}` : "";
+  return `${data.lines_are_per_step ? "Per step" : "Over the run"}${whose}, with what each line calls in libraries.`;
+}
+
 const LISTS = {
-  lines: (rows) => ["Your lines", data.lines_are_per_step ? "Per step, with what each line calls in libraries." : "", [
+  lines: (rows) => ["Your lines", linesRemark(), [
     ["Line", (row) => named(row.function, place(row.file, row.line)), "wide"],
     timeColumn("Asleep", rows, "asleep_ms"), timeColumn("Collectives", rows, "collectives_ms"),
     timeColumn("GPU wait", rows, "gpu_wait_ms"), timeColumn("On GPU", rows, "gpu_ms"),

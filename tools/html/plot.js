@@ -11,16 +11,16 @@ function stepPosition(step) {
 }
 
 function stepLabels() {
-  const size = Math.max(1, tickSize(grid.end_step - grid.first_step, 6));
+  const size = Math.max(1, tickSize(grid.end_step - grid.first_step, 5.5));
   const labels = [];
   for (let step = Math.ceil(grid.first_step / size) * size; step < grid.end_step; step += size)
-    labels.push(make("span.x", { style: { left: css(stepPosition(step + 0.5)) } }, step));
+    labels.push(make("span.x", { style: { left: css(stepPosition(step + 0.5)) } }, number(step)));
   return labels;
 }
 
 // `unit` is what the ticks should be round in.
 function valueLabels(top, format, unit = 1) {
-  const size = tickSize(top / unit, 4) * unit;
+  const size = tickSize(top / unit, 5) * unit;
   return Array.from({ length: Math.floor(top / size + 1e-9) + 1 }, (_, index) => {
     const style = { top: css(1 - (index * size) / top) };
     return [make("div.rule", { style }), make("span.y", { style }, index ? withoutZeros(format(index * size)) : "0")];

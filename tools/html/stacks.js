@@ -1,19 +1,20 @@
 // Where the ranks of a job that has not finished are, or were when it hung or died.
 
 function frameLine(frame) {
-  return make(frame.is_users ? "li.users" : "li", make("b", frame.name), " ", frame.where);
+  return make(frame.is_users ? "li.users" : "li", { title: frame.where }, make("b", frame.name), " ", place(frame.where));
 }
 
-// Runs of library frames are folded, but for the innermost frame, which says what the thread is doing.
+// Runs of library frames are folded, but for the innermost Python one, which says what the thread is doing.
 function frameList(frames) {
   const runs = [];
+  const innermost = frames.findLastIndex((frame) => frame.is_python);
   frames.forEach((frame, index) => {
-    const standsAlone = frame.is_users || index === frames.length - 1;
+    const standsAlone = frame.is_users || index === innermost;
     if (standsAlone || !runs.at(-1)?.folds) runs.push({ folds: !standsAlone, frames: [] });
     runs.at(-1).frames.push(frame);
   });
   return make("ol.code", runs.map((run) => (run.frames.length < 2 ? run.frames.map(frameLine)
-    : make("li", make("details", make("summary", counted(run.frames.length, "library frame")),
+    : make("li", make("details", make("summary", counted(run.frames.length, run.frames[0].is_python ? "library frame" : "native frame")),
       make("ol", run.frames.map(frameLine)))))));
 }
 

@@ -42,7 +42,7 @@ function gpuSection() {
   return section("gpu", "GPU use", make("span.note", "Communication and copies count where nothing computes."),
     knownColumns.length > 1
       ? columnPlot("GPU use", 110, (column) => describeParts(GPU_USES, shares(column.gpu), percent),
-        valueLabels(1, percent), drawing(1, stackedBars(GPU_USES, (column) => shares(column.gpu))))
+        valueLabels(1, percent, 0.25), drawing(1, stackedBars(GPU_USES, (column) => shares(column.gpu))))
       : stackedBar(GPU_USES, use, sum(use)),
     legend(GPU_USES.map((one, index) => ({ ...one, label: `${one.label} ${percent(shares(use)[index])}` }))),
     causes.length > 0 && make("p.note",

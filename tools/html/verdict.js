@@ -58,12 +58,12 @@ function tiles() {
   const tile = (label, value, note) => make("div.card", make("span.note", label), make("b", value), make("span.note", note));
   const shown = data.shown_rank;
   const step = sum(meanPhases);
-  const wait = sum(steppingRanks.map((rank) => rank.wait)) / steppingRanks.length;
+  const [p50, p99, wait] = meanByPart(steppingRanks.map((rank) => [rank.p50, rank.p99, rank.wait]));
   const use = meanByPart(gpuRanks.map((rank) => rank.gpu.use));
   const hostBytes = highest(ranks.map((rank) => rank.bytes));
   const gpuBytes = highest(gpuRanks.map((rank) => rank.gpu.bytes));
   return make("div.tiles",
-    step > 0 && tile("Mean step", duration(step), shown.p50 > 0 && `p50 ${duration(shown.p50)}, p99 ${duration(shown.p99)}`),
+    step > 0 && tile("Mean step", duration(step), columns.length > 1 ? `p50 ${duration(p50)}, p99 ${duration(p99)}` : ranks.length > 1 && "over all ranks"),
     wait > 0 && tile("Waiting for peers", duration(wait), `${percent(wait / step)} of a step, on average`),
     use.length > 0 && tile("GPU busy", percent(busyShare(use)), `computing for ${percent(use[0] / (sum(use) || 1))}`),
     gpuBytes > 0 && tile("Peak GPU memory", bytes(gpuBytes), hostBytes > 0 && `${bytes(hostBytes)} on the host`),
