@@ -11,6 +11,7 @@
 #include "collector/store/machine.h"
 #include "collector/timeline/text.h"
 #include "proto/clock.h"
+#include "proto/fields.h"
 
 enum {
     STALE_AFTER_S = 30, /* a live file from another machine, whose clock may differ a little */
@@ -68,14 +69,13 @@ static bool is_being_written(const struct part *part, bool was_locked)
 /* The report needs no detail, but should say if it is damaged. Sizes are cheap to check; checksums, in a small run. */
 static void check_detail(struct part *part)
 {
-    uint64_t checked_bytes = 0;
     for (size_t i = 0; i < part->info->n_detail; i++) {
         const Pb__Segment *segment = part->info->detail[i];
         char *path = segment_path(part->path, DETAIL_PREFIX, segment->number);
         struct stat file;
         struct frame_faults faults = {0};
         if (stat(path, &file) == 0) {
-            if ((checked_bytes += segment->bytes) <= CHECKED_DETAIL_BYTES)
+            if ((part->run->checked_detail_bytes += segment->bytes) <= CHECKED_DETAIL_BYTES)
                 frames_read(path, segment->bytes, (struct frame_visitor){0}, &faults);
             part->damaged_frames += faults.damaged + (faults.ends_mid_frame || (uint64_t)file.st_size < segment->bytes);
         }
@@ -99,9 +99,10 @@ static void read_summaries(struct reading *reading, const Pb__Part *live_part)
     reading->faults.newer_version |= faults.newer_version;
 }
 
-/* Returns the format version, if that is too new to read. */
-static uint32_t read_part(struct run *run, struct part *part)
+uint32_t run_read_part(struct run *run, const char *path, size_t host)
 {
+    struct part *part = *ARRAY_PUSH(&run->parts) = allocate(1, sizeof *part);
+    *part = (struct part){.run = run, .path = text_format("%s", path), .host = host};
     struct reading reading = {.run = run, .part = part};
     bool was_locked = is_locked(part->path);
     char *live_path = text_format("%s/" LIVE_FILE, part->path);
@@ -122,14 +123,42 @@ static uint32_t read_part(struct run *run, struct part *part)
         message_free(*record);
     ARRAY_FREE(&reading.live);
     part->is_being_written = is_being_written(part, was_locked);
-    check_detail(part);
+    if (!run->original)
+        check_detail(part);
     return reading.faults.newer_version;
 }
 
-static bool share_host(const struct part *a, const struct part *b)
+static bool share_host(const char *a, const char *b)
 {
-    size_t length = (size_t)(basename(a->path) - a->path);
-    return strncmp(a->path, b->path, length) == 0 && basename(b->path) == b->path + length;
+    size_t length = (size_t)(basename(a) - a);
+    return strncmp(a, b, length) == 0 && basename(b) == b + length;
+}
+
+#define ARRAY_TRIM(array)                                                                                              \
+    ((array)->count                                                                                                    \
+         ? (array)->items = realloc((array)->items, ((array)->capacity = (array)->count) * sizeof *(array)->items)     \
+         : NULL)
+
+/* Over a thousand processes, the room that arrays keep for growing would add up. */
+static void trim_steps(struct run *run, size_t first_process)
+{
+    for (struct process **process = run->processes.items + first_process;
+         process < run->processes.items + run->processes.count; process++) {
+        ARRAY_TRIM(&(*process)->steps);
+        ARRAY_TRIM(&(*process)->gpu);
+    }
+}
+
+/* The first symbol stands in for those that turn up only in a second reading. With one host there is none. */
+static void prepare_to_read(struct run *run, const path_list *paths)
+{
+    Pb__Name unknown = PB__NAME__INIT;
+    PB_SET_TEXT(&unknown, text, "(unknown)");
+    run_symbol(run, &unknown);
+    run_drop_bulk(run);
+    bool has_one_host =
+        !run->parts.count && paths->count && share_host(paths->items[0], paths->items[paths->count - 1]);
+    run->left_out = has_one_host ? 0 : BULK_ALL;
 }
 
 char *run_read(struct run *run, const char *folder)
@@ -138,19 +167,19 @@ char *run_read(struct run *run, const char *folder)
     path_list paths = run_parts(folder);
     char *problem = paths.count ? NULL : text_format("%s holds no recording", folder);
     size_t first = run->parts.count;
+    prepare_to_read(run, &paths);
     ARRAY_EACH (path, &paths) {
-        struct part *part = allocate(1, sizeof *part);
-        part->path = *path;
-        bool is_new_host = run->parts.count == first || !share_host(run->parts.items[run->parts.count - 1], part);
-        run->host_count += is_new_host;
-        part->host = run->host_count - 1;
-        *ARRAY_PUSH(&run->parts) = part;
-        uint32_t version = read_part(run, part);
+        size_t first_process = run->processes.count;
+        run->host_count += path == paths.items || !share_host(path[-1], *path);
+        uint32_t version = run_read_part(run, *path, run->host_count - 1);
+        trim_steps(run, first_process);
+        if (run->on_progress)
+            run->on_progress(1);
         if (version && !problem)
             problem = text_format("%s is in format %u, and this prof reads up to %d: use a newer one", folder, version,
                                   FORMAT_VERSION);
     }
-    ARRAY_FREE(&paths);
+    path_list_free(&paths);
     for (size_t i = run->parts.count; i-- > first + 1;) {
         const struct part *later = run->parts.items[i];
         if (run->parts.items[i - 1]->host == later->host)
@@ -162,18 +191,11 @@ char *run_read(struct run *run, const char *folder)
 void run_free(struct run *run)
 {
     HASH_CLEAR(hh, run->process_table);
-    HASH_CLEAR(hh, run->symbol_table);
+    run_drop_bulk(run);
     ARRAY_EACH (slot, &run->processes) {
         struct process *process = *slot;
-        ARRAY_EACH (window, &process->windows) {
-            free(window->totals);
-            free(window->nodes);
-        }
-        ARRAY_FREE(&process->windows);
-        ARRAY_FREE(&process->window_totals);
         ARRAY_FREE(&process->steps);
         ARRAY_FREE(&process->gpu);
-        ARRAY_FREE(&process->collectives);
         message_free(process->info);
         free(process);
     }
@@ -182,16 +204,9 @@ void run_free(struct run *run)
         free((*part)->path);
         free(*part);
     }
-    ARRAY_EACH (symbol, &run->symbols)
-        free(*symbol);
+    run_free_names(run);
     ARRAY_FREE(&run->processes);
     ARRAY_FREE(&run->parts);
-    ARRAY_FREE(&run->symbols);
     free(run->path);
     *run = (struct run){0};
-}
-
-const window_list *process_windows(const struct process *process)
-{
-    return &process->windows;
 }

@@ -35,15 +35,23 @@ struct call_node {
 struct window {
     uint64_t start_ns, end_ns;
     uint32_t first_step, end_step, lead_thread;
+    uint32_t unnumbered_steps; /* it also covers this many that came before step 0 */
+    bool precedes_steps;       /* it ended before step 0 began */
     size_t total_count, node_count, nodes_after_steps;
     struct total *totals;
     struct call_node *nodes;
+};
+
+struct step_collectives {
+    uint64_t wait_ns;       /* for late peers */
+    uint32_t matched, last; /* how many had peers, and to how many of those this rank came last */
 };
 
 struct step {
     uint64_t start_ns, end_ns;
     uint64_t phases_ns[PHASE_COUNT];
     uint64_t compile_ns, resident_bytes, run_delay_ns;
+    struct step_collectives collectives; /* a rank's. The analysis fills this in */
 };
 
 struct gpu_figures {
@@ -66,7 +74,15 @@ struct collective {
 typedef ARRAY(struct window) window_list;
 typedef ARRAY(struct collective) collective_list;
 
+/* What makes up the bulk of a run. */
+enum bulk {
+    BULK_WINDOWS = 1,
+    BULK_COLLECTIVES = 2,
+    BULK_ALL = BULK_WINDOWS | BULK_COLLECTIVES
+};
+
 struct part {
+    struct run *run;
     char *path;
     Pb__Part *info;
     size_t host;  /* numbers the hosts of the run */
@@ -82,14 +98,15 @@ struct process {
     uint64_t events, losses[LOSS_KIND_COUNT];
     ARRAY(struct step) steps;      /* by index. One that was in a damaged frame is all zero */
     ARRAY(struct gpu_figures) gpu; /* by step plus 1 */
+    uint32_t reconnections;
+    uint32_t step_offset; /* from the numbers in `info` to those of `steps`; see process_step_number() */
+
+    /* The reader's own. */
     collective_list collectives;
     window_list windows;
-    uint32_t reconnections;
-
-    /* The reader's own: what earlier collectors had of this process. */
-    uint64_t earlier_events, earlier_losses[LOSS_KIND_COUNT];
-    uint32_t step_offset;
-    ARRAY(struct total) window_totals; /* of a window whose last piece is yet to come */
+    uint32_t unnumbered_steps;
+    uint64_t earlier_events, earlier_losses[LOSS_KIND_COUNT]; /* under earlier collectors */
+    ARRAY(struct total) window_totals;                        /* of a window whose last piece is yet to come */
     UT_hash_handle hh;
 };
 
@@ -100,9 +117,18 @@ struct run {
     ARRAY(struct process *) processes;
     ARRAY(struct symbol *) symbols;
 
+    void (*on_progress)(uint64_t parts_read); /* may be set before reading */
+
+    /* The reader's own. */
     size_t skipped_steps;
     struct process *process_table;
     struct symbol *symbol_table;
+    struct interned_text *text_table;
+    size_t held_host;             /* whose bulk is in memory, */
+    unsigned left_out;            /* apart from this enum bulk, */
+    ARRAY(struct process *) held; /* in these processes */
+    uint64_t checked_detail_bytes;
+    struct run *original; /* set in a second reading of one host, which borrows the first's names */
 };
 
 /* Adds the parts under a folder; each folder counts as other hosts. Returns NULL, or a message that the caller frees.
@@ -115,6 +141,16 @@ struct process *run_find_process(const struct run *run, uint64_t id);
 /* Windows and collectives are held for one host at a time, and read again when another's are asked for. So a list lasts
  * until the next call about another host, and a loop over many processes should take them in the run's order. */
 const window_list *process_windows(const struct process *process);
+collective_list *process_collectives(const struct process *process);
+
+/* Takes away the first steps, and numbers the rest from 0. What happened in them now comes before the first step. */
+void process_renumber_steps(struct process *process, uint32_t new_first);
+
+/* For a step that the process's `info` names. Negative if that came before step 0. */
+static inline int32_t process_step_number(const struct process *process, uint32_t stored_number)
+{
+    return (int32_t)(stored_number + process->step_offset);
+}
 
 static inline uint64_t step_duration_ns(const struct step *step)
 {
@@ -132,5 +168,18 @@ static inline uint64_t step_work_ns(const struct step *step)
 
 void gpu_figures_add(struct gpu_figures *sum, const struct gpu_figures *part);
 
-/* Takes one summary record into the run. For run.c. */
+/* The rest is for the reader's own files. */
+
+/* run.c: adds a part that follows the run's last one. Returns its format version, if that is too new to read. */
+uint32_t run_read_part(struct run *run, const char *path, size_t host);
+
+/* run_bulk.c: lets go of the windows and collectives that are in memory. */
+void run_drop_bulk(struct run *run);
+
+/* run_names.c */
+struct symbol *run_symbol(struct run *run, const Pb__Name *name);
+const char *run_text(struct run *run, const char *text);
+void run_free_names(struct run *run);
+
+/* run_records.c */
 void run_take_record(struct run *run, struct part *part, const Pb__Record *record);

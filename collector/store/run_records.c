@@ -16,48 +16,6 @@ static bool may_skip(struct run *run, size_t count)
     return true;
 }
 
-static struct symbol *intern(struct run *run, const Pb__Name *name)
-{
-    char *text = text_from_field(name->text), *file = text_from_field(name->file),
-         *module = text_from_field(name->module);
-    /* One block holds the key and, after its numbers, the three strings. */
-    const uint32_t numbers[] = {name->kind, name->line};
-    size_t sizes[] = {strlen(text) + 1, strlen(file) + 1, strlen(module) + 1};
-    size_t key_size = sizeof numbers + sizes[0] + sizes[1] + sizes[2];
-    struct symbol *symbol = allocate(1, sizeof *symbol + key_size), *known;
-    char *key = (char *)(symbol + 1), *next = mempcpy(key, numbers, sizeof numbers);
-    symbol->text = memcpy(next, text, sizes[0]);
-    symbol->file = memcpy(next += sizes[0], file, sizes[1]);
-    symbol->module = memcpy(next + sizes[1], module, sizes[2]);
-    free(text);
-    free(file);
-    free(module);
-
-    HASH_FIND(hh, run->symbol_table, key, key_size, known);
-    if (known) {
-        free(symbol);
-        return known;
-    }
-    symbol->kind = name->kind;
-    symbol->origin = name->origin;
-    symbol->line = name->line;
-    symbol->index = (uint32_t)run->symbols.count;
-    *ARRAY_PUSH(&run->symbols) = symbol;
-    HASH_ADD_KEYPTR(hh, run->symbol_table, key, key_size, symbol);
-    Pb__Name plain = *name;
-    plain.module.len = 0;
-    symbol->function = name->module.len ? intern(run, &plain) : symbol;
-    return symbol;
-}
-
-static const char *intern_text(struct run *run, char *text)
-{
-    Pb__Name name = PB__NAME__INIT;
-    name.kind = PB__NAME_KIND__NAME_THREAD;
-    name.text = (ProtobufCBinaryData){text ? strlen(text) : 0, (uint8_t *)text};
-    return intern(run, &name)->text;
-}
-
 static bool window_is_whole(const Pb__Window *window)
 {
     size_t names = window->n_names, nodes = window->n_node_name;
@@ -72,14 +30,21 @@ static bool window_is_whole(const Pb__Window *window)
 
 static void take_window(struct run *run, struct process *process, const Pb__Window *stored)
 {
+    if (run->left_out & BULK_WINDOWS) {
+        for (size_t i = 0; i < stored->n_names && !run->original; i++)
+            run_symbol(run, stored->names[i]);
+        return;
+    }
     if (!stored->earlier_names)
         process->window_totals.count = 0;
     /* If an earlier piece was in a damaged frame, the tree cannot be read. */
     bool has_all_names = process->window_totals.count == stored->earlier_names;
-    for (size_t i = 0; i < stored->n_names; i++)
+    for (size_t i = 0; i < stored->n_names; i++) {
+        const struct symbol *symbol = run_symbol(run, stored->names[i]);
         *ARRAY_PUSH(&process->window_totals) =
-            (struct total){intern(run, stored->names[i]), stored->calls[i], stored->total_ns[i], stored->self_ns[i],
-                           stored->gpu_ns[i]};
+            (struct total){symbol ? symbol : run->original->symbols.items[0], stored->calls[i], stored->total_ns[i],
+                           stored->self_ns[i], stored->gpu_ns[i]};
+    }
     if (stored->has_more)
         return;
 
@@ -169,9 +134,9 @@ static void take_gpu_step(struct run *run, struct process *process, const Pb__Gp
 static void take_collective(struct run *run, struct process *process, const Pb__Collective *stored)
 {
     *ARRAY_PUSH(&process->collectives) = (struct collective){
-        .operation = intern_text(run, stored->operation),
-        .group = intern_text(run, stored->group),
-        .module = intern_text(run, stored->module),
+        .operation = run_text(run, stored->operation),
+        .group = run_text(run, stored->group),
+        .module = run_text(run, stored->module),
         .entry_ns = stored->entry_ns,
         .end_ns = stored->end_ns > stored->entry_ns ? stored->end_ns : stored->entry_ns,
         .bytes = stored->bytes,
@@ -225,7 +190,7 @@ static struct process *process_for(struct run *run, const struct part *part, con
         process = allocate(1, sizeof *process);
         process->id = record->process_id;
         take_description(process, &(Pb__Process)PB__PROCESS__INIT);
-        *ARRAY_PUSH(&run->processes) = process;
+        *ARRAY_PUSH(&run->processes) = *ARRAY_PUSH(&run->held) = process;
         HASH_ADD(hh, run->process_table, id, sizeof process->id, process);
     } else if (process->part != part || process->info->ending != PB__ENDING__ENDING_NONE) {
         begin_reconnection(process);
@@ -245,9 +210,9 @@ void run_take_record(struct run *run, struct part *part, const Pb__Record *recor
     struct process *process = process_for(run, part, record);
     for (size_t i = 0; i < record->n_steps; i++)
         take_step(run, process, record->steps[i]);
-    for (size_t i = 0; i < record->n_gpu_steps; i++)
+    for (size_t i = 0; i < record->n_gpu_steps && !run->original; i++)
         take_gpu_step(run, process, record->gpu_steps[i]);
-    for (size_t i = 0; i < record->n_collectives; i++)
+    for (size_t i = 0; i < record->n_collectives && !(run->left_out & BULK_COLLECTIVES); i++)
         take_collective(run, process, record->collectives[i]);
     if (record->window && window_is_whole(record->window))
         take_window(run, process, record->window);

@@ -43,9 +43,9 @@ uint64_t job_time(const struct job *job, const struct process *process, uint64_t
     const struct host *host = &job->hosts[process->part->host];
     if (!host->pieces.count)
         return time_ns;
-    const struct clock_piece *piece = &host->pieces.items[host->pieces.count - 1];
-    while (piece > host->pieces.items && piece->from_ns > time_ns)
-        piece--;
+    const struct clock_piece *piece = host->pieces.items;
+    for (size_t count = host->pieces.count; count > 1; count -= count / 2)
+        piece += piece[count / 2].from_ns <= time_ns ? count / 2 : 0;
     return time_ns - (uint64_t)llround(piece->offset_ns + piece->drift * (double)(int64_t)(time_ns - piece->from_ns));
 }
 
@@ -162,9 +162,46 @@ static struct fit fit_through_ends(struct span span)
     return (struct fit){offset_ns, drift, mean.transfer_ns + scatter_ns};
 }
 
+static double edge_of(const struct bound *bound, bool is_low)
+{
+    return is_low ? bound->low_ns : -bound->high_ns;
+}
+
+static bool lies_inside(const struct bound *bound, const struct bound *before, const struct bound *after, bool is_low)
+{
+    return (edge_of(bound, is_low) - edge_of(before, is_low)) * (double)(after->time_ns - before->time_ns) <
+           (edge_of(after, is_low) - edge_of(before, is_low)) * (double)(bound->time_ns - before->time_ns);
+}
+
+/* Only a bound on the convex hull of the lower or the upper edges can limit a line, and there are few of those. */
+static bounds tightest_bounds(struct span span)
+{
+    size_t count = (size_t)(span.end - span.first);
+    bool *is_tight = allocate(count, sizeof *is_tight);
+    const struct bound **hull = allocate(count, sizeof *hull);
+    for (int is_low = 0; is_low <= 1; is_low++) {
+        size_t length = 0;
+        for (const struct bound *bound = span.first; bound < span.end; hull[length++] = bound++)
+            while (length > 1 && lies_inside(hull[length - 1], hull[length - 2], bound, is_low))
+                length--;
+        while (length)
+            is_tight[hull[--length] - span.first] = true;
+    }
+    bounds tightest = {0};
+    for (size_t i = 0; i < count; i++)
+        if (is_tight[i])
+            *ARRAY_PUSH(&tightest) = span.first[i];
+    free(hull);
+    free(is_tight);
+    return tightest;
+}
+
 static void fit_piece(struct host *host, struct span span, double base_error_ns)
 {
-    struct fit bounded = fit_within_bounds(span), through_ends = fit_through_ends(span);
+    bounds tightest = tightest_bounds(span);
+    struct fit bounded = fit_within_bounds((struct span){tightest.items, tightest.items + tightest.count}),
+               through_ends = fit_through_ends(span);
+    ARRAY_FREE(&tightest);
     struct fit best = bounded.error_ns <= through_ends.error_ns ? bounded : through_ends;
     *ARRAY_PUSH(&host->pieces) = (struct clock_piece){span.first->time_ns, best.offset_ns, best.drift};
     host->error_ns = fmax(host->error_ns, base_error_ns + best.error_ns);
@@ -198,59 +235,105 @@ static bool holds_everyone(const struct collective *collective)
     return false;
 }
 
-/* Bounds the hosts that are not aligned yet against those that are. Returns the largest error among those. */
-static double add_bounds(const struct job *job, const struct participation *parts, size_t count, bounds *by_host)
+typedef ARRAY(struct meeting *) meeting_list;
+
+static void note_local_times(void *shared, const struct rank *rank, struct collective *collective,
+                             struct meeting *meeting)
 {
-    uint64_t last_entry_ns = 0, first_end_ns = UINT64_MAX;
-    double error_ns = 0;
-    for (const struct participation *part = parts; part < parts + count; part++) {
-        const struct process *process = part->rank->process;
-        if (!holds_everyone(part->collective))
-            return 0;
-        if (job->hosts[process->part->host].is_aligned) {
-            uint64_t entry_ns = job_time(job, process, part->collective->entry_ns),
-                     end_ns = job_time(job, process, part->collective->end_ns);
-            last_entry_ns = entry_ns > last_entry_ns ? entry_ns : last_entry_ns;
-            first_end_ns = end_ns < first_end_ns ? end_ns : first_end_ns;
-            error_ns = fmax(error_ns, job->hosts[process->part->host].error_ns);
-        }
-    }
-    for (const struct participation *part = parts; part < parts + count && last_entry_ns; part++) {
-        const struct collective *collective = part->collective;
-        size_t host = part->rank->process->part->host;
-        if (!job->hosts[host].is_aligned)
-            *ARRAY_PUSH(&by_host[host]) =
-                (struct bound){collective->end_ns, (double)(int64_t)(collective->entry_ns - first_end_ns),
-                               (double)(int64_t)(collective->end_ns - last_entry_ns),
-                               (double)(int64_t)(collective->end_ns - first_end_ns),
-                               fmin((double)(collective->end_ns - collective->entry_ns),
-                                    (double)minus_or_zero(first_end_ns, last_entry_ns))};
-    }
-    return error_ns;
+    (void)rank;
+    if (!meeting->reference.last_entry_ns || !collective->entry_ns || !holds_everyone(collective))
+        return;
+    if (!meeting->local.last_entry_ns)
+        *ARRAY_PUSH((meeting_list *)shared) = meeting;
+    overlap_add(&meeting->local, collective->entry_ns, collective->end_ns);
 }
 
-void clocks_align(struct job *job, const participations *parts)
+static struct bound bound_between(struct overlap local, struct overlap reference)
 {
-    if (!job->ranks.count)
-        return;
-    size_t host_count = job->run->host_count;
-    job->hosts[job->ranks.items[0].process->part->host].is_aligned = true;
-    /* A host that shares no group with the first is aligned in a later round, through one that does. */
-    for (bool progressed = host_count > 1; progressed;) {
-        bounds *by_host = allocate(host_count, sizeof *by_host);
-        double base_error_ns = 0;
-        for (size_t first = 0, end = 1; first < parts->count; first = end++) {
-            while (end < parts->count && !parts->items[end].begins)
-                end++;
-            base_error_ns = fmax(base_error_ns, add_bounds(job, &parts->items[first], end - first, by_host));
-        }
-        progressed = false;
-        for (size_t host = 0; host < host_count; host++) {
-            if (by_host[host].count)
-                fit(&job->hosts[host], &by_host[host], base_error_ns);
-            progressed |= by_host[host].count > 0;
-            ARRAY_FREE(&by_host[host]);
-        }
-        free(by_host);
+    return (struct bound){
+        .time_ns = local.first_end_ns,
+        .low_ns = (double)(int64_t)(local.last_entry_ns - reference.first_end_ns),
+        .high_ns = (double)(int64_t)(local.first_end_ns - reference.last_entry_ns),
+        .ends_apart_ns = (double)(int64_t)(local.first_end_ns - reference.first_end_ns),
+        .transfer_ns = fmin((double)minus_or_zero(local.first_end_ns, local.last_entry_ns),
+                            (double)minus_or_zero(reference.first_end_ns, reference.last_entry_ns)),
+    };
+}
+
+/* The ranks of one host, in job.ranks_by_host. */
+struct crew {
+    struct rank *const *first, *const *end;
+};
+
+static struct host *host_of(const struct job *job, const struct rank *rank)
+{
+    return &job->hosts[rank->process->part->host];
+}
+
+static void attend_meetings(const struct job *job, struct crew crew)
+{
+    for (struct rank *const *rank = crew.first; rank < crew.end; rank++)
+        meetings_attend(job, *rank);
+}
+
+/* Against the hosts of earlier rounds. Returns false if it shares no collective with them. */
+static bool align_host(struct job *job, struct crew crew)
+{
+    meeting_list shared = {0};
+    for (struct rank *const *rank = crew.first; rank < crew.end; rank++)
+        meetings_visit(job->meetings, *rank, note_local_times, &shared);
+    if (!shared.count)
+        return false;
+    bounds all = {0};
+    double base_error_ns = 0;
+    ARRAY_EACH (meeting, &shared) {
+        *ARRAY_PUSH(&all) = bound_between((*meeting)->local, (*meeting)->reference);
+        base_error_ns = fmax(base_error_ns, (*meeting)->reference_error_ns);
+        (*meeting)->local = (struct overlap){0};
     }
+    fit(host_of(job, *crew.first), &all, base_error_ns);
+    attend_meetings(job, crew);
+    ARRAY_FREE(&all);
+    ARRAY_FREE(&shared);
+    return true;
+}
+
+static void begin_round(struct job *job)
+{
+    for (struct meeting *meeting = job->meetings->table; meeting; meeting = meeting->hh.next) {
+        meeting->reference = meeting->all;
+        meeting->reference_error_ns = meeting->error_ns;
+    }
+}
+
+void clocks_align(struct job *job)
+{
+    if (job->ranks.count)
+        host_of(job, job->ranks.items)->is_aligned = true;
+    if (job->ranks.count < 2)
+        return;
+    ARRAY(struct crew) waiting = {0};
+    struct rank *const *end = job->ranks_by_host.items + job->ranks_by_host.count;
+    for (struct crew crew = {job->ranks_by_host.items, job->ranks_by_host.items}; crew.end < end;
+         crew.first = crew.end) {
+        while (crew.end < end && host_of(job, *crew.end) == host_of(job, *crew.first))
+            crew.end++;
+        if (host_of(job, *crew.first)->is_aligned)
+            attend_meetings(job, crew);
+        else
+            *ARRAY_PUSH(&waiting) = crew;
+    }
+    /* A host that shares no group with the first is aligned in a later round, through one that does. */
+    for (size_t before = 0; waiting.count && waiting.count != before;) {
+        size_t left = 0;
+        before = waiting.count;
+        begin_round(job);
+        ARRAY_EACH (crew, &waiting)
+            if (!align_host(job, *crew))
+                waiting.items[left++] = *crew;
+        waiting.count = left;
+    }
+    ARRAY_EACH (crew, &waiting)
+        attend_meetings(job, *crew);
+    ARRAY_FREE(&waiting);
 }

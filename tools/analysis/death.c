@@ -16,7 +16,8 @@ static const Pb__Exception *fatal_exception(const struct process *process)
 {
     const Pb__Exception *exception = process->info->exception;
     bool is_last_word =
-        exception && exception->text && exception->step + process->step_offset >= process->steps.count &&
+        exception && exception->text &&
+        process_step_number(process, exception->step) >= (int64_t)process->steps.count &&
         minus_or_zero(process_end_ns(process), exception->time_ns) < EXCEPTION_FATAL_WITHIN_S * NS_PER_S;
     /* Python exits with 1 after an uncaught one. Any other code was the program's own choice. */
     bool chose_its_code = process->info->ending == PB__ENDING__ENDING_EXIT && process->info->code != 1;

@@ -1,21 +1,45 @@
 #include "tools/analysis/figures.h"
 
 #include <math.h>
+#include <stddef.h>
 
 #include "tools/terminal.h"
 
-static int compare_values(const void *a, const void *b)
+/* Hoare's selection. The pivots are scattered, so that no pattern in a series makes it slow. */
+double select_value(double *values, size_t count, size_t place)
 {
-    return COMPARE(*(const double *)a, *(const double *)b);
+    uint64_t scatter = count;
+    for (ptrdiff_t low = 0, high = (ptrdiff_t)count - 1; low < high;) {
+        scatter = scatter * UINT64_C(6364136223846793005) + 1;
+        double pivot = values[(size_t)low + (scatter >> 32) % (size_t)(high - low + 1)];
+        ptrdiff_t left = low, right = high;
+        while (left <= right) {
+            while (values[left] < pivot)
+                left++;
+            while (pivot < values[right])
+                right--;
+            if (left <= right) {
+                double swapped = values[left];
+                values[left++] = values[right];
+                values[right--] = swapped;
+            }
+        }
+        low = right < (ptrdiff_t)place ? left : low;
+        high = (ptrdiff_t)place < left ? right : high;
+    }
+    return values[place];
 }
 
 double quantile(double *values, size_t count, double fraction)
 {
     if (!count)
         return 0;
-    qsort(values, count, sizeof *values, compare_values);
-    double place = fraction * (double)(count - 1), below = floor(place);
-    return values[(size_t)below] + (place - below) * (values[(size_t)ceil(place)] - values[(size_t)below]);
+    double place = fraction * (double)(count - 1);
+    size_t index = (size_t)place;
+    double below = select_value(values, count, index);
+    return place > (double)index
+               ? below + (place - (double)index) * (select_value(values + index + 1, count - index - 1, 0) - below)
+               : below;
 }
 
 static struct gpu_figures gpu_between(const struct process *process, size_t first_index, size_t end_index)
@@ -38,22 +62,6 @@ static struct gpu_figures gpu_between(const struct process *process, size_t firs
 struct gpu_figures gpu_in_steps(const struct process *process, uint32_t first_step, uint32_t end_step)
 {
     return gpu_between(process, (size_t)first_step + 1, (size_t)end_step + 1);
-}
-
-static bool is_in_steps(const struct collective *collective, const struct rank *rank)
-{
-    return collective->step >= (int64_t)rank->first_step && collective->step < (int64_t)rank->end_step;
-}
-
-static uint64_t transfer_ns(const struct collective *collective)
-{
-    /* The rest of an inferred one is the backward pass itself. */
-    return collective->inferred ? 0 : minus_or_zero(collective->end_ns - collective->entry_ns, collective->wait_ns);
-}
-
-static uint64_t seen_wait_ns(const struct collective *collective)
-{
-    return collective->is_async ? 0 : collective->wait_ns;
 }
 
 static void add_startup(struct rank_figures *figures, const struct rank *rank)
@@ -90,13 +98,8 @@ struct rank_figures rank_figures(const struct job *job, const struct rank *rank)
     figures.p50_ns = quantile(durations, figures.steps, 0.5);
     figures.p99_ns = quantile(durations, figures.steps, 0.99);
     free(durations);
-
-    ARRAY_EACH (collective, &process->collectives) {
-        if (figures.steps && is_in_steps(collective, rank)) {
-            figures.wait_ns += (double)seen_wait_ns(collective) / figures.steps;
-            figures.transfer_ns += (double)transfer_ns(collective) / figures.steps;
-        }
-    }
+    figures.wait_ns = (double)rank->collectives.wait_ns / fmax(figures.steps, 1);
+    figures.transfer_ns = (double)rank->collectives.transfer_ns / fmax(figures.steps, 1);
     return figures;
 }
 
@@ -120,50 +123,4 @@ const char *gpu_status(const struct process *process)
         return phrase("%s seen, but CUPTI has delivered no record of any",
                       phrase_count(process->info->launches, "launch"));
     return process->info->imported ? "the trace has no GPU events" : "the process did not start CUDA";
-}
-
-static int compare_kinds(const void *first, const void *second)
-{
-    const struct collective_figures *a = first, *b = second;
-    int order = strcmp(a->operation, b->operation);
-    return order ? order : strcmp(a->module, b->module);
-}
-
-static int compare_costs(const void *first, const void *second)
-{
-    const struct collective_figures *a = first, *b = second;
-    return COMPARE(b->wait_ns + b->transfer_ns, a->wait_ns + a->transfer_ns);
-}
-
-static void merge_like_rows(collective_table *table)
-{
-    ARRAY_SORT(table, compare_kinds);
-    size_t kept = 0;
-    ARRAY_EACH (row, table) {
-        struct collective_figures *sum = kept ? &table->items[kept - 1] : NULL;
-        if (!sum || compare_kinds(sum, row) != 0) {
-            table->items[kept++] = *row;
-            continue;
-        }
-        sum->calls += row->calls;
-        sum->bytes += row->bytes;
-        sum->wait_ns += row->wait_ns;
-        sum->transfer_ns += row->transfer_ns;
-    }
-    table->count = kept;
-}
-
-collective_table collective_figures(const struct job *job)
-{
-    collective_table table = {0};
-    ARRAY_EACH (rank, &job->ranks) {
-        ARRAY_EACH (collective, &rank->process->collectives)
-            if (rank->is_selected && (!job->selection.has_steps || is_in_steps(collective, rank)))
-                *ARRAY_PUSH(&table) = (struct collective_figures){
-                    collective->operation,   collective->module, 1, collective->bytes, seen_wait_ns(collective),
-                    transfer_ns(collective), collective->on_gpu};
-        merge_like_rows(&table);
-    }
-    ARRAY_SORT(&table, compare_costs);
-    return table;
 }

@@ -29,19 +29,11 @@ static inline double gpu_span_ns(const struct gpu_figures *gpu)
 /* "traced", or why there is no GPU data. */
 const char *gpu_status(const struct process *process);
 
-/* Sorts the values. 0 if there are none. */
+/* Reorders the values. 0 if there are none. */
 double quantile(double *values, size_t count, double fraction);
 
-struct collective_figures {
-    const char *operation, *module;
-    uint64_t calls, bytes, wait_ns, transfer_ns;
-    bool on_gpu;
-};
-
-typedef ARRAY(struct collective_figures) collective_table;
-
-/* By operation and module, over the selected ranks. Most costly first. */
-collective_table collective_figures(const struct job *job);
+/* Moves the value that belongs at `place` there, with none larger before it and none smaller after it. */
+double select_value(double *values, size_t count, size_t place);
 
 struct losses {
     uint64_t events, lost, by_kind[LOSS_KIND_COUNT];

@@ -177,6 +177,14 @@ static void list_attempts(struct job *job)
     ARRAY_SORT(&job->attempts, compare_attempts);
 }
 
+static uint32_t most_steps(const struct job *job)
+{
+    size_t most = 0;
+    ARRAY_EACH (rank, &job->ranks)
+        most = rank->process->steps.count > most ? rank->process->steps.count : most;
+    return (uint32_t)most;
+}
+
 static void take_attempt(struct job *job, struct attempt *attempt)
 {
     ARRAY_EACH (rank, &job->ranks)
@@ -192,15 +200,14 @@ static void take_attempt(struct job *job, struct attempt *attempt)
     job_find_ranks(job);
     attempt->state = find_state(job);
     attempt->start_ns = job->ranks.count ? job->ranks.items[0].process->info->start_ns : run_start_ns(job->run);
-    ARRAY_EACH (rank, &job->ranks)
-        if (rank->process->steps.count > attempt->steps)
-            attempt->steps = (uint32_t)rank->process->steps.count;
+    attempt->steps = most_steps(job);
 }
 
 static void choose_steps(struct rank *rank, const struct selection *selection)
 {
     const struct process *process = rank->process;
-    uint32_t count = (uint32_t)process->steps.count, warmup = count > 1 && !process->info->imported;
+    uint32_t count = (uint32_t)process->steps.count,
+             warmup = count > 1 && !process->info->imported && !process->info->attached;
     while (warmup && warmup < MAX_WARMUP_STEPS && warmup + 1 < count && process->steps.items[warmup].compile_ns)
         warmup++;
     rank->warmup_steps = selection->has_steps ? 0 : warmup;
@@ -238,6 +245,13 @@ static char *apply_selection(struct job *job)
     return NULL;
 }
 
+static int compare_hosts(const void *first, const void *second)
+{
+    const struct rank *a = *(struct rank *const *)first, *b = *(struct rank *const *)second;
+    int order = COMPARE(a->process->part->host, b->process->part->host);
+    return order ? order : COMPARE(a->number, b->number);
+}
+
 struct job *job_new(struct run *run, struct selection selection, char **problem)
 {
     struct job *job = (struct job *)phrase_keep(allocate(1, sizeof *job));
@@ -262,8 +276,14 @@ struct job *job_new(struct run *run, struct selection selection, char **problem)
         if (member->role == ROLE_LAUNCHER && strcmp(job->script, "python") == 0)
             job->script = phrase_keep(text_from_field(info->script));
     }
+    ARRAY_EACH (rank, &job->ranks)
+        *ARRAY_PUSH(&job->ranks_by_host) = rank;
+    ARRAY_SORT(&job->ranks_by_host, compare_hosts);
+    job_align_steps(job);
+    job->attempts.items[job->attempt].steps = most_steps(job);
+    if ((*problem = apply_selection(job)))
+        return NULL;
     job_match_collectives(job);
     job->state = job->attempts.items[job->attempt].state = find_state(job);
-    *problem = apply_selection(job);
-    return *problem ? NULL : job;
+    return job;
 }

@@ -38,6 +38,14 @@ struct member {
     bool is_selected;
 };
 
+struct collective_figures {
+    const char *operation, *module;
+    uint64_t calls, bytes, wait_ns, transfer_ns;
+    bool on_gpu;
+};
+
+typedef ARRAY(struct collective_figures) collective_table;
+
 struct rank {
     uint32_t number;
     struct process *process;
@@ -45,7 +53,8 @@ struct rank {
     ARRAY(const struct process *) workers; /* every one that it has had */
     uint32_t most_workers;                 /* at one time */
     uint32_t warmup_steps;
-    uint32_t first_step, end_step; /* the steps that means are taken over */
+    uint32_t first_step, end_step;         /* the steps that means are taken over */
+    struct collective_figures collectives; /* of all kinds, in those steps */
 };
 
 /* How one host's clock differs from that of the lowest rank's host, from some time on. */
@@ -78,8 +87,12 @@ struct job {
     uint32_t world_size;
 
     ARRAY(struct member) members;
-    ARRAY(struct rank) ranks; /* in rising order */
-    struct host *hosts;       /* by part.host */
+    ARRAY(struct rank) ranks;           /* in rising order */
+    ARRAY(struct rank *) ranks_by_host; /* the order in which their windows and collectives are cheapest to read */
+    struct host *hosts;                 /* by part.host */
+    struct meetings *meetings;
+    collective_table collectives;           /* by operation and module, over the selection. Most costly first */
+    bool was_attached, steps_are_unrelated; /* recording began in mid-job; and no step was seen by all the ranks */
 };
 
 /* Keeps the run. Returns NULL, with a message that the caller frees, if the selection selects nothing. */

@@ -118,6 +118,8 @@ struct losses job_losses(const struct job *job)
 {
     struct losses losses = {0};
     add_missing_ranks(&losses, job);
+    if (job->steps_are_unrelated)
+        add(&losses, "A step that every rank recorded whole, so each numbers its steps for itself. Attach for longer");
     ARRAY_EACH (rank, &job->ranks) {
         if (!rank->is_selected)
             continue;

@@ -1,123 +1,114 @@
 #include "tools/analysis/matching.h"
 
-/* By the group's own count where there is one. Else by place in the step, which a gap spoils only for that step. */
-static int compare_looks(const struct collective *a, const struct collective *b)
-{
-    int order = COMPARE(a->on_gpu, b->on_gpu);
-    order = order ? order : COMPARE(a->inferred, b->inferred);
-    order = order ? order : COMPARE((uintptr_t)a->group, (uintptr_t)b->group);
-    order = order ? order : COMPARE(a->sequence, b->sequence);
-    order = order || a->sequence ? order : COMPARE(a->step, b->step);
-    return order ? order : COMPARE((uintptr_t)a->operation, (uintptr_t)b->operation);
-}
+#include "tools/progress.h"
+#include "tools/terminal.h"
 
-static int compare_within_rank(const void *first, const void *second)
+static void find_wait(void *context, const struct rank *rank, struct collective *collective, struct meeting *meeting)
 {
-    const struct participation *a = first, *b = second;
-    int order = compare_looks(a->collective, b->collective);
-    order = order ? order : COMPARE(a->rank->number, b->rank->number);
-    return order ? order : COMPARE(a->collective->entry_ns, b->collective->entry_ns);
-}
-
-static int compare_across_ranks(const void *first, const void *second)
-{
-    const struct participation *a = first, *b = second;
-    int order = compare_looks(a->collective, b->collective);
-    return order ? order : COMPARE(a->ordinal, b->ordinal);
-}
-
-static void keep_kernels_if_any(struct process *process)
-{
-    size_t kept = 0;
-    ARRAY_EACH (collective, &process->collectives)
-        if (collective->on_gpu)
-            process->collectives.items[kept++] = *collective;
-    process->collectives.count = kept ? kept : process->collectives.count;
-}
-
-static participations match(struct job *job)
-{
-    participations parts = {0};
-    ARRAY_EACH (rank, &job->ranks) {
-        keep_kernels_if_any(rank->process);
-        ARRAY_EACH (collective, &rank->process->collectives) {
-            /* Nothing says which peer one of these was with, so all of it counts as waiting. */
-            if (strcmp(collective->operation, "send") == 0 || strcmp(collective->operation, "recv") == 0)
-                collective->wait_ns = collective->end_ns - collective->entry_ns;
-            else
-                *ARRAY_PUSH(&parts) = (struct participation){.collective = collective, .rank = rank};
-        }
-    }
-    ARRAY_SORT(&parts, compare_within_rank);
-    for (size_t i = 1; i < parts.count; i++)
-        if (parts.items[i].rank == parts.items[i - 1].rank &&
-            !compare_looks(parts.items[i].collective, parts.items[i - 1].collective))
-            parts.items[i].ordinal = parts.items[i - 1].ordinal + 1;
-    ARRAY_SORT(&parts, compare_across_ranks);
-    for (size_t i = 0; i < parts.count; i++)
-        parts.items[i].begins = !i || compare_across_ranks(&parts.items[i - 1], &parts.items[i]) != 0;
-    return parts;
-}
-
-static void find_waits(const struct job *job, const struct participation *parts, size_t count)
-{
-    const struct participation *last = parts;
-    uint64_t last_entry_ns = 0, shortest_ns = UINT64_MAX;
-    bool share_clock = true;
-    for (const struct participation *part = parts; part < parts + count; part++) {
-        const struct process *process = part->rank->process;
-        uint64_t entry_ns = job_time(job, process, part->collective->entry_ns);
-        uint64_t duration_ns = part->collective->end_ns - part->collective->entry_ns;
-        share_clock &= job->hosts[process->part->host].is_aligned;
-        if (share_clock ? entry_ns >= last_entry_ns : duration_ns < shortest_ns)
-            last = part;
-        last_entry_ns = entry_ns > last_entry_ns ? entry_ns : last_entry_ns;
-        shortest_ns = duration_ns < shortest_ns ? duration_ns : shortest_ns;
-    }
-    for (const struct participation *part = parts; part < parts + count; part++) {
-        struct collective *collective = part->collective;
-        uint64_t duration_ns = collective->end_ns - collective->entry_ns;
-        /* With no common clock: all end at about the same time, so the shortest was the last to come. */
-        uint64_t wait_ns = share_clock ? last_entry_ns - job_time(job, part->rank->process, collective->entry_ns)
-                                       : duration_ns - shortest_ns;
-        /* An asynchronous call waits later and out of our sight, if at all. How early it was is the best that we have.
-         */
-        collective->wait_ns = wait_ns < duration_ns || collective->is_async ? wait_ns : duration_ns;
-        collective->is_matched = true;
-        collective->was_last = part == last;
-    }
-}
-
-static void move_inferred_waits(struct process *process)
-{
-    ARRAY_EACH (collective, &process->collectives) {
-        if (!collective->inferred || collective->step < 0 || (size_t)collective->step >= process->steps.count)
-            continue;
-        uint64_t *phases_ns = process->steps.items[collective->step].phases_ns;
-        uint64_t moved_ns =
-            collective->wait_ns < phases_ns[PHASE_BACKWARD] ? collective->wait_ns : phases_ns[PHASE_BACKWARD];
-        phases_ns[PHASE_BACKWARD] -= moved_ns;
-        phases_ns[PHASE_COLLECTIVES] += moved_ns;
-    }
-}
-
-void job_match_collectives(struct job *job)
-{
-    participations parts = match(job);
-    clocks_align(job, &parts);
-    for (size_t first = 0, end = 1; first < parts.count; first = end++) {
-        while (end < parts.count && !parts.items[end].begins)
-            end++;
-        if (end - first > 1)
-            find_waits(job, &parts.items[first], end - first);
-    }
-    ARRAY_EACH (rank, &job->ranks)
-        move_inferred_waits(rank->process);
-    ARRAY_FREE(&parts);
+    if (meeting->attendance < 2)
+        return;
+    uint64_t duration_ns = collective->end_ns - collective->entry_ns;
+    /* With no common clock: all end at about the same time, so the shortest was the last to come. */
+    uint64_t wait_ns = meeting->lacks_clock ? minus_or_zero(duration_ns, meeting->shortest_ns)
+                                            : minus_or_zero(meeting->all.last_entry_ns,
+                                                            job_time(context, rank->process, collective->entry_ns));
+    /* An asynchronous call waits later and out of our sight, if at all. How early it was is the best that we have. */
+    collective->wait_ns = wait_ns < duration_ns || collective->is_async ? wait_ns : duration_ns;
+    collective->is_matched = true;
+    collective->was_last = rank == (meeting->lacks_clock ? meeting->quickest : meeting->last);
 }
 
 const collective_list *job_collectives(const struct job *job, const struct rank *rank)
 {
-    (void)job;
-    return &rank->process->collectives;
+    if (job->ranks.count > 1)
+        meetings_visit(job->meetings, rank, find_wait, (void *)job);
+    collective_list *list = rank_collectives(rank);
+    ARRAY_EACH (collective, list)
+        if (is_point_to_point(collective))
+            collective->wait_ns = collective->end_ns - collective->entry_ns;
+    return list;
+}
+
+static void add_to_step(struct process *process, const struct collective *collective)
+{
+    if (collective->step < 0 || (size_t)collective->step >= process->steps.count)
+        return;
+    struct step *step = &process->steps.items[collective->step];
+    step->collectives.wait_ns += collective->wait_ns;
+    step->collectives.matched += collective->is_matched;
+    step->collectives.last += collective->was_last;
+    uint64_t backward_ns = collective->inferred ? step->phases_ns[PHASE_BACKWARD] : 0;
+    uint64_t moved_ns = collective->wait_ns < backward_ns ? collective->wait_ns : backward_ns;
+    step->phases_ns[PHASE_BACKWARD] -= moved_ns;
+    step->phases_ns[PHASE_COLLECTIVES] += moved_ns;
+}
+
+struct row {
+    struct collective_figures figures; /* its first two fields are the key */
+    UT_hash_handle hh;
+};
+
+static struct collective_figures *row_for(struct row **rows, const struct collective *collective)
+{
+    const char *key[] = {collective->operation, collective->module};
+    struct row *row;
+    HASH_FIND(hh, *rows, key, sizeof key, row);
+    if (!row) {
+        row = allocate(1, sizeof *row);
+        row->figures = (struct collective_figures){
+            .operation = collective->operation, .module = collective->module, .on_gpu = collective->on_gpu};
+        HASH_ADD(hh, *rows, figures, sizeof key, row);
+    }
+    return &row->figures;
+}
+
+static void add_to_figures(struct collective_figures *sum, const struct collective *collective)
+{
+    sum->calls++;
+    sum->bytes += collective->bytes;
+    sum->wait_ns += collective->is_async ? 0 : collective->wait_ns;
+    /* The rest of an inferred one is the backward pass itself. */
+    sum->transfer_ns +=
+        collective->inferred ? 0 : minus_or_zero(collective->end_ns - collective->entry_ns, collective->wait_ns);
+}
+
+static void sum_up(const struct job *job, struct rank *rank, struct row **rows)
+{
+    const collective_list *list = job_collectives(job, rank);
+    ARRAY_EACH (collective, list) {
+        bool is_in_steps = collective->step >= (int64_t)rank->first_step && collective->step < (int64_t)rank->end_step;
+        add_to_step(rank->process, collective);
+        if (is_in_steps)
+            add_to_figures(&rank->collectives, collective);
+        if (rank->is_selected && (is_in_steps || !job->selection.has_steps))
+            add_to_figures(row_for(rows, collective), collective);
+    }
+}
+
+static int compare_costs(const void *first, const void *second)
+{
+    const struct collective_figures *a = first, *b = second;
+    return COMPARE(b->wait_ns + b->transfer_ns, a->wait_ns + a->transfer_ns);
+}
+
+void job_match_collectives(struct job *job)
+{
+    job->meetings = (struct meetings *)phrase_keep(allocate(1, sizeof *job->meetings));
+    progress_begin("matching collectives", 2 * job->ranks.count);
+    clocks_align(job);
+    struct row *rows = NULL;
+    ARRAY_EACH (rank, &job->ranks_by_host) {
+        sum_up(job, *rank, &rows);
+        progress_advance(1);
+    }
+    progress_end();
+
+    struct row *row = rows;
+    HASH_CLEAR(hh, rows);
+    for (struct row *next; row; row = next) {
+        next = row->hh.next;
+        *ARRAY_PUSH(&job->collectives) = row->figures;
+        free(row);
+    }
+    ARRAY_SORT(&job->collectives, compare_costs);
 }

@@ -1,21 +1,73 @@
-/* Matching collectives across ranks, and aligning the hosts' clocks on them. */
+/* Matching collectives across ranks, and aligning the hosts' clocks and the ranks' steps on them. All of it goes host
+ * by host, so that memory grows with the number of collectives that the job made, and not with ranks times that. */
 #pragma once
 
 #include "tools/analysis/job.h"
 
-/* One rank's part in a collective. The parts of one collective lie next to each other. */
-struct participation {
-    struct collective *collective;
-    const struct rank *rank;
-    uint32_t ordinal; /* among this rank's collectives that look the same */
-    bool begins;      /* the first part of its collective */
+/* When the last of some ranks came to a collective, and when the first left it. Zero while there are none. */
+struct overlap {
+    uint64_t last_entry_ns, first_end_ns;
 };
 
-typedef ARRAY(struct participation) participations;
+static inline void overlap_add(struct overlap *overlap, uint64_t entry_ns, uint64_t end_ns)
+{
+    overlap->last_entry_ns = entry_ns > overlap->last_entry_ns ? entry_ns : overlap->last_entry_ns;
+    overlap->first_end_ns = !overlap->first_end_ns || end_ns < overlap->first_end_ns ? end_ns : overlap->first_end_ns;
+}
 
-/* Aligns the clocks, and fills in each collective's wait. Of a rank that has NCCL kernels, only those are kept: its
- * Python calls merely queue them. DDP's wait moves from `backward` to `collectives` in the steps. */
+/* One collective, as all of its ranks made it. */
+struct meeting {
+    struct meeting_key {
+        const char *group, *operation;
+        uint64_t sequence;
+        int32_t step;
+        uint32_t ordinal;          /* among a rank's collectives that look the same */
+        uint32_t on_gpu, inferred; /* wide, so that no padding gets hashed */
+    } key;
+    uint32_t attendance;
+    bool lacks_clock;                   /* some rank's host is not aligned */
+    const struct rank *last, *quickest; /* to come; to be done */
+    uint64_t shortest_ns;
+    struct overlap all; /* on the job's clock */
+
+    /* For aligning clocks: the hosts of earlier rounds with their largest error, and the host at hand on its own clock.
+     */
+    struct overlap reference, local;
+    double error_ns, reference_error_ns;
+
+    uint32_t visit, alike_in_visit; /* numbers the ordinals */
+    UT_hash_handle hh;
+};
+
+struct meetings {
+    struct meeting *table;
+    uint32_t visits;
+};
+
+/* Nothing says which peer one of these was with. */
+static inline bool is_point_to_point(const struct collective *collective)
+{
+    return strcmp(collective->operation, "send") == 0 || strcmp(collective->operation, "recv") == 0;
+}
+
+/* meetings.c: a rank's collectives in order of entry. Of a rank that has NCCL kernels, only those are kept: its Python
+ * calls merely queue them. */
+collective_list *rank_collectives(const struct rank *rank);
+
+/* Calls `visit` for each of those that has peers. It is new to the table if no other rank has made it. */
+typedef void meeting_visitor(void *context, const struct rank *rank, struct collective *collective,
+                             struct meeting *meeting);
+void meetings_visit(struct meetings *meetings, const struct rank *rank, meeting_visitor *visit, void *context);
+
+/* Counts a rank in. Its host's clock is aligned by now, or never will be. */
+void meetings_attend(const struct job *job, const struct rank *rank);
+
+/* matching.c: aligns the clocks, and sums up the collectives of each step, each rank and the job. DDP's wait moves from
+ * `backward` to `collectives` in the steps. */
 void job_match_collectives(struct job *job);
 
-/* clocks.c */
-void clocks_align(struct job *job, const participations *parts);
+/* clocks.c: has every rank attend its meetings. */
+void clocks_align(struct job *job);
+
+/* numbering.c: gives the steps of ranks that were attached to, each at its own moment, common numbers. */
+void job_align_steps(struct job *job);

@@ -39,7 +39,7 @@ static double steady_cost(const struct subject *subject, enum phase phase, doubl
 {
     size_t count = step_count(subject->steps);
     double *values = phase_series(subject, phase), mean_ns = series_mean(values, count);
-    quantile(values, count, 0);
+    select_value(values, count, count - 2);
     double steady_ns = series_mean(values, count - 2);
     free(values);
     return steady_ns >= fmax(share * subject->step_ns, NS_PER_MS) ? mean_ns : 0;

@@ -204,10 +204,10 @@ static struct finding *add_pause(struct scene scene, uint64_t length_ns, finding
     const struct rank *culprit = find_culprit(&scene, also_stuck), *witness = culprit ? culprit : job->ranks.items;
 
     struct finding *finding = finding_add(list, scene.end_ns ? "stall" : "hang", culprit);
-    uint32_t step = scene.positions[witness - job->ranks.items]->step + witness->process->step_offset;
-    finding->since_step = witness->process->steps.count ? (int64_t)step : -1;
+    int32_t step = process_step_number(witness->process, scene.positions[witness - job->ranks.items]->step);
+    finding->since_step = witness->process->steps.count && step >= 0 ? step : -1;
     finding_say(finding, "%s%s: no progress for %s.%s", scene.end_ns ? "STALLED" : "HUNG",
-                finding->since_step >= 0 ? phrase(" in step %u", step) : "", phrase_duration((double)length_ns),
+                finding->since_step >= 0 ? phrase(" in step %d", step) : "", phrase_duration((double)length_ns),
                 headline_of(&scene, culprit));
     if (culprit)
         say_where_stuck(&scene, culprit, finding);

@@ -24,6 +24,8 @@ struct scope scope_in_time(const struct process *process, uint32_t first_step, u
 
 bool window_is_in(const struct window *window, struct scope scope)
 {
+    if (window->precedes_steps && scope.end_step != UINT32_MAX)
+        return false;
     /* A window in which no step ended lies within the step that it began in. */
     uint32_t end_step = window->end_step > window->first_step ? window->end_step : window->first_step + 1;
     return window->first_step < scope.end_step && end_step > scope.first_step && window->start_ns <= scope.to_ns &&
@@ -41,24 +43,20 @@ struct scope selected_scope(const struct job *job, const struct member *member)
                          selection->end_step);
 }
 
-struct total *profile_totals(const struct job *job)
+void totals_add(struct total *by_symbol, const struct process *process, struct scope scope)
 {
-    struct total *totals = allocate(job->run->symbols.count, sizeof *totals);
-    ARRAY_EACH (member, &job->members) {
-        struct scope scope = selected_scope(job, member);
-        ARRAY_EACH (window, &member->process->windows) {
-            for (size_t i = 0; i < window->total_count && member->is_selected && window_is_in(window, scope); i++) {
-                const struct total *part = &window->totals[i];
-                struct total *sum = &totals[part->symbol->function->index];
-                sum->symbol = part->symbol->function;
-                sum->calls += part->calls;
-                sum->self_ns += part->self_ns;
-                sum->gpu_ns += part->gpu_ns;
-                sum->total_ns += part->total_ns;
-            }
+    const window_list *windows = process_windows(process);
+    ARRAY_EACH (window, windows) {
+        for (size_t i = 0, count = window_is_in(window, scope) ? window->total_count : 0; i < count; i++) {
+            const struct total *part = &window->totals[i];
+            struct total *sum = &by_symbol[part->symbol->function->index];
+            sum->symbol = part->symbol->function;
+            sum->calls += part->calls;
+            sum->self_ns += part->self_ns;
+            sum->gpu_ns += part->gpu_ns;
+            sum->total_ns += part->total_ns;
         }
     }
-    return totals;
 }
 
 /* What a node inherits from the nodes above it. */
@@ -191,13 +189,14 @@ static struct site site_of_node(const struct window *window, size_t index, const
 void sites_add(struct sites *sites, const struct process *process, struct scope scope)
 {
     bool is_worker = process->info->status->has_worker_id;
-    ARRAY_EACH (window, &process->windows) {
+    const window_list *windows = process_windows(process);
+    ARRAY_EACH (window, windows) {
         /* GPU work is added to the window in which its record arrives, which may be after the last step. */
         bool is_late_only = !window_is_in(window, scope);
         if (is_late_only && !(process->gpu.count && scope.end_step >= process->steps.count &&
                               window->first_step >= process->steps.count))
             continue;
-        sites->steps += (uint32_t)minus_or_zero(window->end_step, window->first_step);
+        sites->steps += (uint32_t)minus_or_zero(window->end_step, window->first_step) + window->unnumbered_steps;
         /* What followed the last step, such as saving the model, a hang or the exit, belongs to no step. */
         bool has_tail = scope.end_step != UINT32_MAX && window->end_step >= process->steps.count;
         size_t host_count =
@@ -210,7 +209,12 @@ void sites_add(struct sites *sites, const struct process *process, struct scope 
                                      .line = site.line,
                                      .gpu_ns = site.gpu_ns,
                                      .gpu_idle_ns = site.gpu_idle_ns};
-            if (site.function && heritage[i].is_on_lead_thread && (!is_worker || heritage[i].is_fetching))
+            if (!site.function || !heritage[i].is_on_lead_thread || (is_worker && !heritage[i].is_fetching))
+                continue;
+            /* Most nodes are frames of libraries, under the same line as the node before. */
+            if (sites->list.count && compare_sites(&sites->list.items[sites->list.count - 1], &site) == 0)
+                site_add(&sites->list.items[sites->list.count - 1], &site);
+            else
                 *ARRAY_PUSH(&sites->list) = site;
         }
         free(heritage);
@@ -247,6 +251,7 @@ const char *site_text(const struct site *site)
 
 static void add_gpu_shares(const struct window *window, struct gpu_share *by_symbol)
 {
+    static uint64_t operations;
     struct heritage *heritage = trace_heritage(window);
     for (size_t i = 0; i < window->node_count; i++) {
         const struct call_node *node = &window->nodes[i];
@@ -254,6 +259,7 @@ static void add_gpu_shares(const struct window *window, struct gpu_share *by_sym
         share->calls += node->calls;
         if (!is_gpu_operation(node->symbol))
             continue;
+        operations++;
         share->self_ns = share->total_ns += node->self_ns;
         if (heritage[i].function && node->self_ns > share->launched_at.gpu_ns)
             share->launched_at = (struct site){.function = heritage[i].function,
@@ -264,12 +270,21 @@ static void add_gpu_shares(const struct window *window, struct gpu_share *by_sym
             const struct symbol *symbol = window->nodes[module].symbol;
             by_symbol[symbol->index].self_ns += module == heritage[i].module ? node->self_ns : 0;
             /* Once for a class, however often it encloses itself. */
-            by_symbol[symbol->index].total_ns += by_symbol[symbol->index].last_counted != node ? node->self_ns : 0;
-            by_symbol[symbol->index].last_counted = node;
+            by_symbol[symbol->index].total_ns +=
+                by_symbol[symbol->index].last_counted != operations ? node->self_ns : 0;
+            by_symbol[symbol->index].last_counted = operations;
             module = window->nodes[module].parent < 0 ? -1 : heritage[window->nodes[module].parent].module;
         }
     }
     free(heritage);
+}
+
+void gpu_shares_add(struct gpu_share *by_symbol, const struct process *process, struct scope scope)
+{
+    const window_list *windows = process->gpu.count ? process_windows(process) : &(window_list){0};
+    ARRAY_EACH (window, windows)
+        if (window_is_in(window, scope))
+            add_gpu_shares(window, by_symbol);
 }
 
 static int compare_shares(const void *first, const void *second)
@@ -278,15 +293,9 @@ static int compare_shares(const void *first, const void *second)
     return a->self_ns != b->self_ns ? COMPARE(b->self_ns, a->self_ns) : COMPARE(b->total_ns, a->total_ns);
 }
 
-void profile_gpu(const struct job *job, gpu_shares *kernels, gpu_shares *modules)
+void gpu_shares_list(const struct run *run, const struct gpu_share *by_symbol, gpu_shares *kernels, gpu_shares *modules)
 {
-    struct gpu_share *by_symbol = allocate(job->run->symbols.count, sizeof *by_symbol);
-    ARRAY_EACH (member, &job->members) {
-        ARRAY_EACH (window, &member->process->windows)
-            if (member->is_selected && member->process->gpu.count && window_is_in(window, selected_scope(job, member)))
-                add_gpu_shares(window, by_symbol);
-    }
-    ARRAY_EACH (symbol, &job->run->symbols) {
+    ARRAY_EACH (symbol, &run->symbols) {
         struct gpu_share share = by_symbol[(*symbol)->index];
         share.name = (*symbol)->module[0] ? (*symbol)->module : (*symbol)->text;
         share.kind = (*symbol)->kind;
@@ -297,5 +306,4 @@ void profile_gpu(const struct job *job, gpu_shares *kernels, gpu_shares *modules
     }
     ARRAY_SORT(kernels, compare_shares);
     ARRAY_SORT(modules, compare_shares);
-    free(by_symbol);
 }

@@ -21,8 +21,8 @@ struct scope selected_scope(const struct job *job, const struct member *member);
 
 bool is_gpu_operation(const struct symbol *symbol);
 
-/* By symbol, over the selected processes. A function's modules are counted with the function. */
-struct total *profile_totals(const struct job *job);
+/* Adds to a table with a row for each of the run's symbols. A function's modules are counted with the function. */
+void totals_add(struct total *by_symbol, const struct process *process, struct scope scope);
 
 enum {
     SITE_COMPILE = PHASE_COUNT,
@@ -62,10 +62,14 @@ struct gpu_share {
     Pb__NameKind kind;
     uint64_t calls, self_ns, total_ns;
     struct site launched_at;
-    const struct call_node *last_counted;
+    uint64_t last_counted;
 };
 
 typedef ARRAY(struct gpu_share) gpu_shares;
 
-/* Most costly first. */
-void profile_gpu(const struct job *job, gpu_shares *kernels, gpu_shares *modules);
+/* Adds to a table with a row for each of the run's symbols. */
+void gpu_shares_add(struct gpu_share *by_symbol, const struct process *process, struct scope scope);
+
+/* Turns that table into lists, most costly first. */
+void gpu_shares_list(const struct run *run, const struct gpu_share *by_symbol, gpu_shares *kernels,
+                     gpu_shares *modules);

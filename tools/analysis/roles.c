@@ -126,6 +126,11 @@ static void choose_ranks(struct job *job)
     ARRAY_FREE(&claims);
 }
 
+static int compare_numbers(const void *a, const void *b)
+{
+    return COMPARE(((const struct rank *)a)->number, ((const struct rank *)b)->number);
+}
+
 static void place_under_rank(struct job *job, struct member *member)
 {
     const Pb__Status *status = status_of(member);
@@ -136,9 +141,11 @@ static void place_under_rank(struct job *job, struct member *member)
     if (!status->has_worker_id)
         return;
     member->role = ROLE_WORKER;
-    ARRAY_EACH (rank, &job->ranks)
-        if (!member->rank && (status->has_rank ? rank->number == status->rank : job->ranks.count == 1))
-            member->rank = rank;
+    if (!member->rank && status->has_rank && job->ranks.count)
+        member->rank = bsearch(&(struct rank){.number = status->rank}, job->ranks.items, job->ranks.count,
+                               sizeof(struct rank), compare_numbers);
+    else if (!member->rank && job->ranks.count == 1)
+        member->rank = job->ranks.items;
     if (member->rank) {
         *ARRAY_PUSH(&member->rank->workers) = member->process;
         if (status->worker_id >= member->rank->most_workers)

@@ -24,7 +24,8 @@ static bool is_explained(const findings *list, uint32_t step, double cost_ns)
 static struct cause find_growth(const struct rank *rank, uint32_t onset, int measure)
 {
     uint32_t before_end = onset, after_first = onset;
-    ARRAY_EACH (window, &rank->process->windows) {
+    const window_list *windows = process_windows(rank->process);
+    ARRAY_EACH (window, windows) {
         if (window->first_step < onset && window->end_step > onset) {
             before_end = window->first_step > rank->first_step ? window->first_step : onset;
             after_first = window->end_step < rank->end_step ? window->end_step : onset;

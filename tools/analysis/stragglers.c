@@ -20,14 +20,15 @@ enum {
 enum {
     FEWEST_HITS = 4,
     PEERS_SAMPLED = 16,
-    MAX_STRAGGLERS = 8
+    STEPS_AT_ONCE = 4,
+    MAX_STRAGGLERS = 8,
+    MAX_SUSPECTS = 32 /* each may mean reading the windows of PEERS_SAMPLED hosts */
 };
 
 struct comparison {
     const struct job *job;
     ARRAY(const struct rank *) ranks;
     struct step_range steps;
-    double *waits;                 /* by rank, then step */
     double *middles[SERIES_COUNT]; /* by step: the three values around the median over all ranks */
     double step_ns;
 };
@@ -44,7 +45,7 @@ static double value_of(const struct comparison *all, size_t rank, int series, si
     size_t index = all->steps.first + offset;
     const struct step *step = &process->steps.items[index];
     if (series == SERIES_WAIT)
-        return all->waits[rank * step_count(all->steps) + offset];
+        return (double)step->collectives.wait_ns;
     if (series == SERIES_GPU_WORK)
         return index + 1 < process->gpu.count ? (double)process->gpu.items[index + 1].compute_ns : 0;
     if (series == SERIES_HOST_WORK)
@@ -52,20 +53,28 @@ static double value_of(const struct comparison *all, size_t rank, int series, si
     return (double)step->phases_ns[series];
 }
 
-static void find_middles(struct comparison *all, int series)
+/* A few steps at a time, so that each rank's steps are fetched from memory once. */
+static void find_middles(struct comparison *all)
 {
     size_t ranks = all->ranks.count, steps = step_count(all->steps);
-    double *column = allocate(ranks, sizeof *column),
-           *middle = all->middles[series] = allocate(3 * steps, sizeof *middle);
-    for (size_t step = 0; step < steps; step++, middle += 3) {
+    double *columns = allocate(ranks * STEPS_AT_ONCE * SERIES_COUNT, sizeof *columns);
+    for (int series = 0; series < SERIES_COUNT; series++)
+        all->middles[series] = allocate(3 * steps, sizeof(double));
+    for (size_t first = 0; first < steps; first += STEPS_AT_ONCE) {
+        size_t count = (steps - first < STEPS_AT_ONCE ? steps - first : STEPS_AT_ONCE) * SERIES_COUNT;
         for (size_t rank = 0; rank < ranks; rank++)
-            column[rank] = value_of(all, rank, series, step);
-        quantile(column, ranks, 0.5);
-        middle[0] = column[ranks / 2 - 1];
-        middle[1] = column[ranks / 2];
-        middle[2] = column[ranks / 2 + ranks % 2];
+            for (size_t i = 0; i < count; i++)
+                columns[i * ranks + rank] = value_of(all, rank, (int)(i % SERIES_COUNT), first + i / SERIES_COUNT);
+        for (size_t i = 0; i < count; i++) {
+            double *column = &columns[i * ranks],
+                   *middle = &all->middles[i % SERIES_COUNT][3 * (first + i / SERIES_COUNT)];
+            size_t half = ranks / 2;
+            middle[1] = select_value(column, ranks, half);
+            middle[0] = select_value(column, half, half - 1);
+            middle[2] = ranks % 2 ? select_value(column + half + 1, half, 0) : middle[1];
+        }
     }
-    free(column);
+    free(columns);
 }
 
 /* The median of the other ranks. */
@@ -105,26 +114,32 @@ static bool set_up(struct comparison *all, const struct job *job)
     if (all->ranks.count < 2 || steps <= FEWEST_HITS)
         return false;
 
-    all->waits = allocate(all->ranks.count * steps, sizeof *all->waits);
-    for (size_t rank = 0; rank < all->ranks.count; rank++) {
-        const struct process *process = all->ranks.items[rank]->process;
-        ARRAY_EACH (collective, &process->collectives)
-            if (collective->step >= (int64_t)all->steps.first && collective->step < (int64_t)all->steps.end)
-                all->waits[rank * steps + (size_t)collective->step - all->steps.first] += (double)collective->wait_ns;
-    }
-    for (int series = 0; series < SERIES_COUNT; series++)
-        find_middles(all, series);
+    find_middles(all);
     for (size_t step = 0; step < steps; step++)
         all->step_ns += (double)step_duration_ns(&all->ranks.items[0]->process->steps.items[all->steps.first + step]) /
                         (double)steps;
     return true;
 }
 
+static double least_cost_ns(const struct comparison *all)
+{
+    return fmin(fmax(0.08 * all->step_ns, 2.0 * NS_PER_MS), fmax(0.02 * all->step_ns, 10.0 * NS_PER_MS));
+}
+
+/* A quick test that spares most ranks the search for an episode. */
+static bool may_be_costly(const struct comparison *all, const double *excess)
+{
+    size_t hits = 0;
+    double half_ns = least_cost_ns(all) / 2;
+    for (size_t step = 0; step < step_count(all->steps); step++)
+        hits += excess[step] >= half_ns;
+    return hits >= FEWEST_HITS;
+}
+
 static bool is_costly(const struct comparison *all, struct episode episode)
 {
-    double share = episode.mean / all->step_ns;
     return episode.hits >= FEWEST_HITS && episode.steady_mean >= 0.4 * episode.mean &&
-           ((share >= 0.08 && episode.mean >= 2.0 * NS_PER_MS) || (share >= 0.02 && episode.mean >= 10.0 * NS_PER_MS));
+           episode.mean >= least_cost_ns(all);
 }
 
 static struct step_range steps_of(const struct comparison *all, struct episode episode)
@@ -178,11 +193,9 @@ static bool is_slow_throughout(const struct comparison *all, struct suspicion su
 static double share_of_collectives_last(const struct process *process, struct step_range steps)
 {
     size_t last = 0, matched = 0;
-    ARRAY_EACH (collective, &process->collectives) {
-        bool counts =
-            collective->is_matched && collective->step >= (int64_t)steps.first && collective->step < (int64_t)steps.end;
-        matched += counts;
-        last += counts && collective->was_last;
+    for (uint32_t step = steps.first; step < steps.end; step++) {
+        matched += process->steps.items[step].collectives.matched;
+        last += process->steps.items[step].collectives.last;
     }
     return matched ? (double)last / (double)matched : 0;
 }
@@ -273,6 +286,8 @@ static void judge(const struct comparison *all, findings *list)
             if (series == PHASE_COLLECTIVES || series == PHASE_GPU_WAIT)
                 continue;
             mean_excess(all, rank, series, whole, excess);
+            if (!may_be_costly(all, excess))
+                continue;
             struct episode episode = series_find_episode(excess, whole.end);
             if (is_costly(all, episode) && -mean_excess(all, rank, SERIES_WAIT, episode, NULL) >= episode.mean / 3)
                 *ARRAY_PUSH(&suspicions) = (struct suspicion){rank, series, episode};
@@ -309,6 +324,5 @@ void find_stragglers(const struct job *job, findings *list)
         judge(&all, list);
     for (int series = 0; series < SERIES_COUNT; series++)
         free(all.middles[series]);
-    free(all.waits);
     ARRAY_FREE(&all.ranks);
 }

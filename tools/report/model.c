@@ -1,3 +1,4 @@
+#include "tools/progress.h"
 #include "tools/report/report.h"
 #include "tools/terminal.h"
 
@@ -20,9 +21,8 @@ static int compare_work(const void *a, const void *b)
     return COMPARE(site_work_ns(b), site_work_ns(a));
 }
 
-static void add_totals(struct report *report)
+static void list_totals(struct report *report, const struct total *totals)
 {
-    struct total *totals = profile_totals(report->job);
     for (const struct total *total = totals; total < totals + report->job->run->symbols.count; total++) {
         if (!total->symbol || !(total->calls || total->total_ns || total->gpu_ns))
             continue;
@@ -31,23 +31,43 @@ static void add_totals(struct report *report)
         else if (total->symbol->kind <= PB__NAME_KIND__NAME_CUDA_ALLOC)
             *ARRAY_PUSH(&report->functions) = *total;
     }
-    free(totals);
     ARRAY_SORT(&report->functions, compare_self_times);
     ARRAY_SORT(&report->ranges, compare_total_times);
 }
 
-static void add_lines(struct report *report)
+static void add_lines(struct report *report, const struct rank *rank)
 {
     const struct finding *first = report->findings.count ? report->findings.items : NULL;
     const struct rank *blamed = first && !first->ends_job ? first->rank : NULL;
-    ARRAY_EACH (rank, &report->job->ranks) {
-        uint32_t first_step =
-            blamed && first->since_step > rank->first_step ? (uint32_t)first->since_step : rank->first_step;
-        if (blamed ? rank == blamed : rank->is_selected)
-            sites_add(&report->lines, rank->process,
-                      rank->process->steps.count ? scope_in_steps(first_step, rank->end_step) : WHOLE_RUN);
+    uint32_t first_step =
+        blamed && first->since_step > rank->first_step ? (uint32_t)first->since_step : rank->first_step;
+    if (blamed ? rank == blamed : rank->is_selected)
+        sites_add(&report->lines, rank->process,
+                  rank->process->steps.count ? scope_in_steps(first_step, rank->end_step) : WHOLE_RUN);
+}
+
+/* All that comes from windows, in one pass over the hosts. */
+static void add_profile(struct report *report)
+{
+    const struct job *job = report->job;
+    struct total *totals = allocate(job->run->symbols.count, sizeof *totals);
+    struct gpu_share *shares = allocate(job->run->symbols.count, sizeof *shares);
+    progress_begin("adding up", job->members.count);
+    ARRAY_EACH (member, &job->members) {
+        if (member->is_selected) {
+            totals_add(totals, member->process, selected_scope(job, member));
+            gpu_shares_add(shares, member->process, selected_scope(job, member));
+        }
+        if (member->role == ROLE_RANK)
+            add_lines(report, member->rank);
+        progress_advance(1);
     }
+    progress_end();
+    list_totals(report, totals);
+    gpu_shares_list(job->run, shares, &report->kernels, &report->modules);
     ARRAY_SORT(&report->lines.list, compare_work);
+    free(shares);
+    free(totals);
 }
 
 struct report *report_new(const struct job *job, long top)
@@ -62,10 +82,8 @@ struct report *report_new(const struct job *job, long top)
             if (info->stages[i]->name)
                 *ARRAY_PUSH(&report->stages) = info->stages[i];
     }
-    add_totals(report);
-    add_lines(report);
-    profile_gpu(job, &report->kernels, &report->modules);
-    report->collectives = collective_figures(job);
+    add_profile(report);
+    report->collectives = job->collectives;
     return report;
 }
 

@@ -1,0 +1,161 @@
+/* Common step numbers for ranks whose recordings began in mid-job. Each counted from the step that it was in, and saw
+ * only the end of that one. Step 0 becomes the first that all of them saw whole. */
+#include <math.h>
+
+#include "proto/clock.h"
+#include "tools/analysis/matching.h"
+#include "tools/progress.h"
+
+enum {
+    CLOCKS_DIFFER_BY_S = 2,
+    MOST_STEPS_APART = 256,
+    STEPS_COMPARED = 128,
+    FEWEST_STEPS_COMPARED = 16
+};
+
+/* The step in which some rank made a numbered collective, as the first rank counts. */
+struct landmark {
+    struct landmark_key {
+        const char *group;
+        uint64_t sequence;
+    } key;
+    int64_t step;
+    UT_hash_handle hh;
+};
+
+static bool is_landmark(const struct collective *collective)
+{
+    return collective->sequence && collective->step > 0;
+}
+
+static struct landmark *find_landmark(struct landmark *landmarks, const struct collective *collective)
+{
+    struct landmark_key key = {collective->group, collective->sequence};
+    struct landmark *found;
+    HASH_FIND(hh, landmarks, &key, sizeof key, found);
+    return found;
+}
+
+static void add_landmarks(struct landmark **landmarks, const collective_list *list, int64_t shift)
+{
+    ARRAY_EACH (collective, list) {
+        if (!is_landmark(collective) || find_landmark(*landmarks, collective))
+            continue;
+        struct landmark *landmark = allocate(1, sizeof *landmark);
+        landmark->key = (struct landmark_key){collective->group, collective->sequence};
+        landmark->step = collective->step + shift;
+        HASH_ADD(hh, *landmarks, key, sizeof landmark->key, landmark);
+    }
+}
+
+/* What most of the shared collectives say. Returns false if there are none. */
+static bool shift_by_sequence(struct landmark *landmarks, const collective_list *list, int64_t *shift)
+{
+    size_t lead = 0;
+    bool is_known = false;
+    ARRAY_EACH (collective, list) {
+        const struct landmark *landmark = is_landmark(collective) ? find_landmark(landmarks, collective) : NULL;
+        if (!landmark)
+            continue;
+        int64_t vote = landmark->step - collective->step;
+        *shift = lead ? *shift : vote;
+        lead = vote == *shift ? lead + 1 : lead - 1;
+        is_known = true;
+    }
+    return is_known;
+}
+
+static int64_t step_ending_nearest(const struct process *process, uint64_t time_ns)
+{
+    size_t index = 0;
+    const struct step *steps = process->steps.items;
+    while (index + 1 < process->steps.count && steps[index].end_ns / 2 + steps[index + 1].end_ns / 2 < time_ns)
+        index++;
+    return (int64_t)index;
+}
+
+/* How much the lengths of the steps differ, that this shift would pair. */
+static double mismatch_ns(const struct process *first, const struct process *other, int64_t shift)
+{
+    double sum = 0, count = 0;
+    for (int64_t own = shift < 0 ? 1 - shift : 1;
+         own < (int64_t)other->steps.count && own + shift < (int64_t)first->steps.count && count < STEPS_COMPARED;
+         own++, count++) {
+        const struct step *a = &first->steps.items[own + shift], *b = &other->steps.items[own];
+        sum += fabs((double)(a->end_ns - a->start_ns) - (double)(b->end_ns - b->start_ns));
+    }
+    return count >= FEWEST_STEPS_COMPARED ? sum / count : INFINITY;
+}
+
+/* Ranks end their steps together. Two hosts' clocks may differ by more than a step, but ranks also share each step's
+ * luck, so there a nearby shift wins if it pairs the lengths far better. */
+static int64_t shift_by_time(const struct process *first, const struct process *other)
+{
+    uint64_t first_ns = first->steps.items[0].end_ns, other_ns = other->steps.items[0].end_ns;
+    int64_t nearest =
+        other_ns > first_ns ? step_ending_nearest(first, other_ns) : -step_ending_nearest(other, first_ns);
+    if (first->part->host == other->part->host)
+        return nearest;
+    double step_ns =
+        (double)minus_or_zero(first->steps.items[first->steps.count - 1].end_ns, first_ns) / (double)first->steps.count;
+    int64_t reach = (int64_t)fmin(1 + CLOCKS_DIFFER_BY_S * 1e9 / fmax(step_ns, 1), MOST_STEPS_APART), best = nearest;
+    double least_ns = mismatch_ns(first, other, nearest) / 2;
+    for (int64_t shift = nearest - reach; shift <= nearest + reach && isfinite(least_ns); shift++) {
+        double ns = mismatch_ns(first, other, shift);
+        best = ns < least_ns ? shift : best;
+        least_ns = fmin(ns, least_ns);
+    }
+    return best;
+}
+
+/* By index of rank: the number of its own step 0, as the first rank that has steps counts. */
+static int64_t *find_shifts(const struct job *job)
+{
+    int64_t *shifts = allocate(job->ranks.count, sizeof *shifts);
+    struct landmark *landmarks = NULL;
+    const struct process *first = NULL;
+    progress_begin("matching steps", job->ranks.count);
+    ARRAY_EACH (slot, &job->ranks_by_host) {
+        const struct rank *rank = *slot;
+        int64_t *shift = &shifts[rank - job->ranks.items];
+        progress_advance(1);
+        if (!rank->process->steps.count)
+            continue;
+        const collective_list *list = rank_collectives(rank);
+        if (first && !shift_by_sequence(landmarks, list, shift))
+            *shift = shift_by_time(first, rank->process);
+        first = first ? first : rank->process;
+        add_landmarks(&landmarks, list, *shift);
+    }
+    progress_end();
+    struct landmark *landmark = landmarks;
+    HASH_CLEAR(hh, landmarks);
+    for (struct landmark *next; landmark; landmark = next) {
+        next = landmark->hh.next;
+        free(landmark);
+    }
+    return shifts;
+}
+
+void job_align_steps(struct job *job)
+{
+    ARRAY_EACH (rank, &job->ranks)
+        job->was_attached |= rank->process->info->attached;
+    if (!job->was_attached)
+        return;
+    int64_t *shifts = find_shifts(job), first = INT64_MIN, end = INT64_MAX;
+    ARRAY_EACH (rank, &job->ranks) {
+        const struct process *process = rank->process;
+        int64_t shift = shifts[rank - job->ranks.items];
+        if (!process->steps.count)
+            continue;
+        first = shift + process->info->attached > first ? shift + process->info->attached : first;
+        end = shift + (int64_t)process->steps.count < end ? shift + (int64_t)process->steps.count : end;
+    }
+    job->steps_are_unrelated = first >= end && job->ranks.count > 1;
+    ARRAY_EACH (rank, &job->ranks)
+        if (rank->process->steps.count)
+            process_renumber_steps(rank->process, first < end ? (uint32_t)(first - shifts[rank - job->ranks.items])
+                                                              : (uint32_t)rank->process->info->attached);
+    free(shifts);
+}
