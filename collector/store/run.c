@@ -166,7 +166,6 @@ char *run_read(struct run *run, const char *folder)
     run->path = run->path ? run->path : text_format("%s", folder);
     path_list paths = run_parts(folder);
     char *problem = paths.count ? NULL : text_format("%s holds no recording", folder);
-    size_t first = run->parts.count;
     prepare_to_read(run, &paths);
     ARRAY_EACH (path, &paths) {
         size_t first_process = run->processes.count;
@@ -180,11 +179,7 @@ char *run_read(struct run *run, const char *folder)
                                   FORMAT_VERSION);
     }
     path_list_free(&paths);
-    for (size_t i = run->parts.count; i-- > first + 1;) {
-        const struct part *later = run->parts.items[i];
-        if (run->parts.items[i - 1]->host == later->host)
-            run->parts.items[i - 1]->age = later->age + !later->info->continues;
-    }
+    run_number_attempts(run);
     return problem;
 }
 

@@ -88,13 +88,14 @@ struct part {
     size_t host;  /* numbers the hosts of the run */
     uint32_t age; /* 0 for its host's newest attempt, 1 for the one before */
     bool is_being_written;
+    bool is_errand; /* it holds only programs that ran beside the training, such as pip */
     uint32_t damaged_frames;
 };
 
 struct process {
     uint64_t id;
-    const struct part *part; /* the last that it was recorded in */
-    Pb__Process *info;       /* never NULL, and nor is its status */
+    struct part *part; /* the last that it was recorded in */
+    Pb__Process *info; /* never NULL, and nor is its status */
     uint64_t events, losses[LOSS_KIND_COUNT];
     ARRAY(struct step) steps;      /* by index. One that was in a damaged frame is all zero */
     ARRAY(struct gpu_figures) gpu; /* by step plus 1 */
@@ -152,6 +153,11 @@ static inline int32_t process_step_number(const struct process *process, uint32_
     return (int32_t)(stored_number + process->step_offset);
 }
 
+static inline bool process_does_work(const struct process *process)
+{
+    return process->steps.count || process->info->launches || process->gpu.count;
+}
+
 static inline uint64_t step_duration_ns(const struct step *step)
 {
     uint64_t total = 0;
@@ -172,6 +178,9 @@ void gpu_figures_add(struct gpu_figures *sum, const struct gpu_figures *part);
 
 /* run.c: adds a part that follows the run's last one. Returns its format version, if that is too new to read. */
 uint32_t run_read_part(struct run *run, const char *path, size_t host);
+
+/* run_attempts.c: sets the age of every part. */
+void run_number_attempts(struct run *run);
 
 /* run_bulk.c: lets go of the windows and collectives that are in memory. */
 void run_drop_bulk(struct run *run);

@@ -183,7 +183,7 @@ struct process *run_find_process(const struct run *run, uint64_t id)
     return process;
 }
 
-static struct process *process_for(struct run *run, const struct part *part, const Pb__Record *record)
+static struct process *process_for(struct run *run, struct part *part, const Pb__Record *record)
 {
     struct process *process = run_find_process(run, record->process_id);
     if (!process) {

@@ -281,7 +281,7 @@ static bool align_host(struct job *job, struct crew crew)
 {
     meeting_list shared = {0};
     for (struct rank *const *rank = crew.first; rank < crew.end; rank++)
-        meetings_visit(job->meetings, *rank, note_local_times, &shared);
+        meetings_visit(job, *rank, note_local_times, &shared);
     if (!shared.count)
         return false;
     bounds all = {0};

@@ -167,7 +167,7 @@ static void list_attempts(struct job *job)
 {
     ARRAY_EACH (slot, &job->run->processes) {
         struct attempt attempt = {.age = (*slot)->part->age, .restart_count = (*slot)->info->status->restart_count};
-        bool is_new = true;
+        bool is_new = !(*slot)->part->is_errand;
         ARRAY_EACH (known, &job->attempts)
             is_new &= compare_attempts(known, &attempt) != 0;
         if (is_new)

@@ -103,6 +103,17 @@ bool process_is_running(const struct process *process);
 /* Whether it ended, or vanished with its collector, in any way but a clean exit. */
 bool process_has_died(const struct process *process);
 
+static inline bool process_was_detached(const struct process *process)
+{
+    return process->info->ending == PB__ENDING__ENDING_DETACH;
+}
+
+/* Launches that are known not to have finished. A detach cuts into healthy work too. */
+static inline size_t process_unfinished_count(const struct process *process)
+{
+    return process_was_detached(process) && !process->info->hang ? 0 : process->info->n_unfinished;
+}
+
 /* When it ended, or was last heard of. */
 uint64_t process_end_ns(const struct process *process);
 

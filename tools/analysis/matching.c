@@ -21,7 +21,7 @@ static void find_wait(void *context, const struct rank *rank, struct collective 
 const collective_list *job_collectives(const struct job *job, const struct rank *rank)
 {
     if (job->ranks.count > 1)
-        meetings_visit(job->meetings, rank, find_wait, (void *)job);
+        meetings_visit(job, rank, find_wait, (void *)job);
     collective_list *list = rank_collectives(rank);
     ARRAY_EACH (collective, list)
         if (is_point_to_point(collective))

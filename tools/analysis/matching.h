@@ -57,7 +57,7 @@ collective_list *rank_collectives(const struct rank *rank);
 /* Calls `visit` for each of those that has peers. It is new to the table if no other rank has made it. */
 typedef void meeting_visitor(void *context, const struct rank *rank, struct collective *collective,
                              struct meeting *meeting);
-void meetings_visit(struct meetings *meetings, const struct rank *rank, meeting_visitor *visit, void *context);
+void meetings_visit(const struct job *job, const struct rank *rank, meeting_visitor *visit, void *context);
 
 /* Counts a rank in. Its host's clock is aligned by now, or never will be. */
 void meetings_attend(const struct job *job, const struct rank *rank);

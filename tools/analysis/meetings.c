@@ -53,12 +53,20 @@ static struct meeting *meeting_of(struct meetings *meetings, const struct collec
     return key.ordinal ? find_or_add(meetings, &key) : first;
 }
 
-void meetings_visit(struct meetings *meetings, const struct rank *rank, meeting_visitor *visit, void *context)
+/* Before step 0, ranks that were attached to have seen different stretches of the job, so places mean nothing. */
+static bool can_be_matched(const struct job *job, const struct collective *collective)
 {
+    bool has_place = !job->was_attached || (collective->step >= 0 && !job->steps_are_unrelated);
+    return (collective->sequence || has_place) && !is_point_to_point(collective);
+}
+
+void meetings_visit(const struct job *job, const struct rank *rank, meeting_visitor *visit, void *context)
+{
+    struct meetings *meetings = job->meetings;
     const collective_list *list = rank_collectives(rank);
     meetings->visits++;
     ARRAY_EACH (collective, list)
-        if (!is_point_to_point(collective))
+        if (can_be_matched(job, collective))
             visit(context, rank, collective, meeting_of(meetings, collective));
 }
 
@@ -80,6 +88,6 @@ static void attend(void *context, const struct rank *rank, struct collective *co
 
 void meetings_attend(const struct job *job, const struct rank *rank)
 {
-    meetings_visit(job->meetings, rank, attend, (void *)job);
+    meetings_visit(job, rank, attend, (void *)job);
     progress_advance(1);
 }

@@ -48,14 +48,9 @@ static int64_t rank_by_variables(const struct member *member, uint32_t ranks_per
     return status->has_local_rank ? (int64_t)status->node_rank * ranks_per_host + status->local_rank : NO_RANK;
 }
 
-static bool does_work(const struct member *member)
-{
-    return member->process->steps.count || member->process->info->launches || member->process->gpu.count;
-}
-
 static int64_t claimed_rank(const struct member *member, uint32_t ranks_per_host)
 {
-    if (status_of(member)->has_worker_id)
+    if (status_of(member)->has_worker_id || member->process->part->is_errand)
         return NO_RANK;
     if (status_of(member)->has_group_rank)
         return status_of(member)->group_rank;
@@ -69,7 +64,7 @@ static int compare_claims(const void *first, const void *second)
     int order = COMPARE(a->number, b->number);
     order = order ? order : COMPARE(status_of(b->member)->has_group_rank, status_of(a->member)->has_group_rank);
     order = order ? order : COMPARE(b->member->process->steps.count, a->member->process->steps.count);
-    order = order ? order : COMPARE(does_work(b->member), does_work(a->member));
+    order = order ? order : COMPARE(process_does_work(b->member->process), process_does_work(a->member->process));
     /* A program that replaced itself goes on as its successor. */
     order = order ? order
                   : COMPARE(a->member->process->info->ending == PB__ENDING__ENDING_EXEC,
@@ -86,7 +81,7 @@ static void mark_launchers(struct job *job, uint32_t ranks_per_host)
                                status_of(member)->world_size == status_of(above)->world_size;
             /* Lightning's rank 0 starts the other ranks, and has a local rank of its own. */
             bool is_peer = !status_of(above)->has_rank && status_of(above)->has_local_rank;
-            if (!handed_down && !is_peer && !status_of(above)->has_group_rank && !does_work(above))
+            if (!handed_down && !is_peer && !status_of(above)->has_group_rank && !process_does_work(above->process))
                 above->role = ROLE_LAUNCHER;
         }
     }

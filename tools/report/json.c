@@ -67,7 +67,7 @@ static void write_gpu(yajl_gen json, const struct process *process, const struct
     json_integer(json, "peak_memory_bytes", (int64_t)gpu->device_bytes);
     write_device_memory(json, process);
     json_array(json, "unfinished");
-    for (size_t i = 0; i < process->info->n_unfinished; i++) {
+    for (size_t i = 0; i < process_unfinished_count(process); i++) {
         const Pb__UnfinishedLaunch *launch = process->info->unfinished[i];
         json_object(json, NULL);
         json_text(json, "kernel", launch->kernel);
@@ -297,22 +297,16 @@ static void write_losses(yajl_gen json, const struct losses *losses)
     json_end_array(json);
 }
 
-static void write_own_cost(yajl_gen json, const struct run *run)
+static void write_own_cost(yajl_gen json, const struct own_cost *cost)
 {
-    uint64_t sender_ns = 0, collector_ns = 0, collector_bytes = 0, disk_bytes = 0;
-    ARRAY_EACH (process, &run->processes)
-        sender_ns += (*process)->info->status->sender_cpu_ns;
-    ARRAY_EACH (part, &run->parts) {
-        const Pb__Part *info = (*part)->info;
-        collector_ns += info->collector_cpu_ns;
-        collector_bytes = info->collector_peak_bytes > collector_bytes ? info->collector_peak_bytes : collector_bytes;
-        disk_bytes += info->disk_bytes;
-    }
     json_object(json, "profiler");
-    json_ms(json, "sender_cpu_ms", (double)sender_ns);
-    json_ms(json, "collector_cpu_ms", (double)collector_ns);
-    json_integer(json, "collector_peak_memory_bytes", (int64_t)collector_bytes);
-    json_integer(json, "disk_bytes", (int64_t)disk_bytes);
+    json_number(json, "cpu_percent", cost->rank_ns > 0 ? 100 * own_cpu_ns(cost) / cost->rank_ns : NAN);
+    json_ms(json, "estimated_hooks_cpu_ms", cost->hooks_ns);
+    json_ms(json, "sender_cpu_ms", cost->sender_ns);
+    json_ms(json, "collector_cpu_ms", cost->collector_ns);
+    json_integer(json, "process_peak_memory_bytes", (int64_t)cost->process_bytes);
+    json_integer(json, "collector_peak_memory_bytes", (int64_t)cost->collector_bytes);
+    json_integer(json, "disk_bytes", (int64_t)cost->disk_bytes);
     json_end_object(json);
 }
 
@@ -323,6 +317,7 @@ void report_write_json_heading(yajl_gen json, const struct report *report)
     json_text(json, "run", job->run->path);
     json_text(json, "script", job->script);
     json_text(json, "state", JOB_STATE_NAMES[job->state]);
+    json_bool(json, "attached", job->was_attached);
     write_losses(json, &report->losses);
     write_attempts(json, job);
 }
@@ -361,7 +356,7 @@ void report_write_json(const struct report *report, FILE *out)
     json_end_array(json);
 
     report_write_json_lists(json, report);
-    write_own_cost(json, job->run);
+    write_own_cost(json, &report->own_cost);
     json_end_object(json);
     json_end(json);
 }

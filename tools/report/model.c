@@ -82,6 +82,7 @@ struct report *report_new(const struct job *job, long top)
             if (info->stages[i]->name)
                 *ARRAY_PUSH(&report->stages) = info->stages[i];
     }
+    report->own_cost = job_own_cost(job);
     add_profile(report);
     report->collectives = job->collectives;
     return report;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "tools/analysis/findings.h"
+#include "tools/analysis/own_cost.h"
 #include "tools/json.h"
 
 enum {
@@ -15,6 +16,7 @@ struct report {
     long top; /* rows in each list; 0: all; TOP_DEFAULT: what suits the form */
     findings findings;
     struct losses losses;
+    struct own_cost own_cost;
     struct rank_figures *figures;          /* by index of rank */
     ARRAY(struct total) functions, ranges; /* by self time and by total time */
     struct sites lines;                    /* by work, on the blamed rank or else on all selected ones */

@@ -8,6 +8,7 @@ enum {
     WIDTH = 100,
     MAX_FINDINGS = 4,
     MAX_TABLE_ROWS = 6,
+    MAX_NOT_SEEN = 8,
     SPARK_LENGTH = 32,
     NAME_WIDTH = 56
 };
@@ -36,10 +37,12 @@ static void write_header(const struct report *report, FILE *out)
     ARRAY_EACH (rank, &job->ranks)
         workers += rank->most_workers;
     uint32_t steps = job->attempts.items[job->attempt].steps;
+    bool is_detached =
+        job->state == JOB_FINISHED && job->ranks.count && process_was_detached(job->ranks.items->process);
     const char *left = phrase("%s  %s%s%s  %s%s", job->script, phrase_count(job->ranks.count, "rank"),
                               workers ? phrase(" + %s", phrase_count(workers, "worker")) : "",
                               job->run->host_count > 1 ? phrase(" on %zu hosts", job->run->host_count) : "",
-                              JOB_STATE_NAMES[job->state],
+                              is_detached ? "detached" : JOB_STATE_NAMES[job->state],
                               !steps                       ? ""
                               : job->state == JOB_FINISHED ? phrase(", %s", phrase_count(steps, "step"))
                                                            : phrase(", step %u", steps));
@@ -253,7 +256,8 @@ static void write_gpu_totals(const struct report *report, FILE *out)
 
     ARRAY_EACH (rank, &report->job->ranks) {
         const Pb__Process *info = rank->process->info;
-        if (rank->is_selected && info->n_unfinished && rank - report->job->ranks.items < MAX_TABLE_ROWS)
+        if (rank->is_selected && process_unfinished_count(rank->process) &&
+            rank - report->job->ranks.items < MAX_TABLE_ROWS)
             section_line(&section, phrase("rank %u: %s", rank->number, unfinished_text(info->unfinished[0])));
     }
 }
@@ -307,9 +311,32 @@ static void write_notes(const struct report *report, FILE *out)
     if (error_ns > 0)
         section_line(&(struct section){out, "Clocks"},
                      phrase("the hosts are aligned to within %s", phrase_duration(error_ns)));
+}
+
+static void write_not_seen(const struct report *report, FILE *out)
+{
     struct section section = {out, "Not seen"};
-    ARRAY_EACH (line, &report->losses.not_seen)
-        section_line(&section, *line);
+    size_t count = report->losses.not_seen.count,
+           shown = report->top == TOP_DEFAULT && count > MAX_NOT_SEEN ? MAX_NOT_SEEN - 1 : count;
+    for (size_t i = 0; i < shown; i++)
+        section_line(&section, report->losses.not_seen.items[i]);
+    if (shown < count)
+        section_line(&section, phrase("and %zu more, which --top 0 lists", count - shown));
+}
+
+static void write_own_cost(const struct own_cost *cost, FILE *out)
+{
+    if (cost->rank_ns <= 0)
+        return;
+    struct section section = {out, "Profiler"};
+    double percent = 100 / cost->rank_ns;
+    section_line(&section, phrase("%.1f %% of a core per rank: hooks %.1f (estimated), sender %.1f, collector %.1f",
+                                  percent * own_cpu_ns(cost), percent * cost->hooks_ns, percent * cost->sender_ns,
+                                  percent * cost->collector_ns));
+    section_line(&section,
+                 phrase("memory up to %s%s in a collector; %s on disk",
+                        cost->process_bytes ? phrase("%s in a process and ", phrase_bytes(cost->process_bytes)) : "",
+                        phrase_bytes(cost->collector_bytes), phrase_bytes(cost->disk_bytes)));
 }
 
 static void write_next(const struct report *report, FILE *out)
@@ -345,5 +372,7 @@ void report_write_text(const struct report *report, FILE *out)
     write_gpu_totals(report, out);
     write_gpu_shares(report, out);
     write_notes(report, out);
+    write_own_cost(&report->own_cost, out);
+    write_not_seen(report, out);
     write_next(report, out);
 }
