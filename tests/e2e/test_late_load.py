@@ -35,10 +35,15 @@ def run(session, venv, source, *options, **variables):
     "version", [v if v in ("3.9", "3.14") else pytest.param(v, marks=pytest.mark.long) for v in PYTHON_VERSIONS]
 )
 def test_one_wheel_records_on_every_python(session, version):
-    done = run(session, with_wheel(session, python(version)), JOB, "-X", "dev", LIBPROF="on")
+    venv = with_wheel(session, python(version))
+    done = run(session, venv, JOB, "-X", "dev", LIBPROF="on")
     report = session.report()
     assert (done.stderr, report["state"], report["lost"]) == ("", "finished", 0)
     assert calls(report, "job.py") == {"<module>": 1, "loop": 2, "work": 10}
+
+    # The frames that loaded the library must not stay under the script's, or the whole job would count as an import.
+    run(session, venv, "import os\ndef leave(): os._exit(0)\nleave()", LIBPROF="on")
+    assert re.findall(r"(\S+) \(.*\)$", session.prof("stacks").stdout, re.MULTILINE) == ["<module>", "leave"]
 
 
 def test_unset_or_off_it_loads_nothing(session, venv):
