@@ -1,20 +1,13 @@
 /* Reading a run's files: which frames of which parts, and whether they are all there. */
 #include "collector/store/run.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include "collector/store/frames.h"
-#include "collector/store/machine.h"
+#include "collector/store/summaries.h"
 #include "collector/timeline/text.h"
-#include "proto/clock.h"
 #include "proto/fields.h"
 
 enum {
-    STALE_AFTER_S = 30, /* a live file from another machine, whose clock may differ a little */
     CHECKED_DETAIL_BYTES = 64 << 20,
 };
 
@@ -22,7 +15,6 @@ struct reading {
     struct run *run;
     struct part *part;
     ARRAY(Pb__Record *) live;
-    uint32_t last_frame, frames_read, highest_frame;
     struct frame_faults faults;
 };
 
@@ -32,38 +24,10 @@ static void keep_live_record(void *context, const Pb__Record *record)
     *ARRAY_PUSH(&reading->live) = message_copy(record);
 }
 
-/* Frames written since the live file would count its open windows twice. */
-static bool precedes_live_file(void *context, const struct frame_header *header)
-{
-    struct reading *reading = context;
-    if (header->number > reading->last_frame)
-        return false;
-    reading->frames_read++;
-    reading->highest_frame = header->number > reading->highest_frame ? header->number : reading->highest_frame;
-    return true;
-}
-
 static void take_record(void *context, const Pb__Record *record)
 {
     struct reading *reading = context;
     run_take_record(reading->run, reading->part, record);
-}
-
-static bool is_locked(const char *folder)
-{
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool locked = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-    if (fd >= 0)
-        close(fd);
-    return locked;
-}
-
-static bool is_being_written(const struct part *part, bool was_locked)
-{
-    const Pb__Part *info = part->info;
-    bool is_from_here = info->boot_id && strcmp(info->boot_id, machine_this()->boot_id) == 0;
-    return !info->closed && (was_locked || (!is_from_here && clock_ns(CLOCK_REALTIME) <
-                                                                 info->written_realtime_ns + STALE_AFTER_S * NS_PER_S));
 }
 
 /* The report needs no detail, but should say if it is damaged. Sizes are cheap to check; checksums, in a small run. */
@@ -83,29 +47,13 @@ static void check_detail(struct part *part)
     }
 }
 
-static void read_summaries(struct reading *reading, const Pb__Part *live_part)
-{
-    struct part *part = reading->part;
-    reading->last_frame = live_part ? live_part->summary_frames : UINT32_MAX;
-    struct frame_faults faults = {0};
-    path_list segments = folder_list(part->path, SUMMARY_PREFIX);
-    ARRAY_EACH (segment, &segments)
-        frames_read(*segment, UINT64_MAX, (struct frame_visitor){reading, precedes_live_file, take_record}, &faults);
-    path_list_free(&segments);
-
-    uint32_t expected = live_part ? live_part->summary_frames : reading->highest_frame + faults.ends_mid_frame;
-    uint32_t missing = (uint32_t)minus_or_zero(expected, reading->frames_read);
-    part->damaged_frames += missing > faults.damaged ? missing : faults.damaged;
-    reading->faults.newer_version |= faults.newer_version;
-}
-
 uint32_t run_read_part(struct run *run, const char *path, size_t host)
 {
     struct part *part = *ARRAY_PUSH(&run->parts) = allocate(1, sizeof *part);
     *part = (struct part){.run = run, .path = text_format("%s", path), .host = host};
     struct reading reading = {.run = run, .part = part};
-    bool was_locked = is_locked(part->path);
-    char *live_path = text_format("%s/" LIVE_FILE, part->path);
+    bool was_locked = folder_is_locked(part->path);
+    char *live_path = part_live_path(part->path);
     int error =
         frames_read(live_path, UINT64_MAX, (struct frame_visitor){&reading, NULL, keep_live_record}, &reading.faults);
     free(live_path);
@@ -114,7 +62,9 @@ uint32_t run_read_part(struct run *run, const char *path, size_t host)
     part->damaged_frames += !error && !live_part && !part->damaged_frames;
 
     part->info = message_copy(&(Pb__Part)PB__PART__INIT);
-    read_summaries(&reading, live_part);
+    struct summary_faults faults =
+        summaries_read(part->path, live_part, (struct frame_visitor){&reading, NULL, take_record});
+    part->damaged_frames += faults.damaged_frames;
     ARRAY_EACH (record, &reading.live) {
         if (live_part)
             run_take_record(run, part, *record);
@@ -122,10 +72,10 @@ uint32_t run_read_part(struct run *run, const char *path, size_t host)
     ARRAY_EACH (record, &reading.live)
         message_free(*record);
     ARRAY_FREE(&reading.live);
-    part->is_being_written = is_being_written(part, was_locked);
+    part->is_being_written = part_is_being_written(part->info, was_locked);
     if (!run->original)
         check_detail(part);
-    return reading.faults.newer_version;
+    return reading.faults.newer_version | faults.newer_version;
 }
 
 static bool share_host(const char *a, const char *b)

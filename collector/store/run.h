@@ -68,6 +68,8 @@ struct collective {
     uint64_t wait_ns;  /* for a late peer. The analysis fills in this and the last two */
     int32_t step;
     uint32_t group_size;
+    uint32_t weight,
+        steps_before; /* an old one stands for its like in `weight` steps, of which so many precede its own */
     bool on_gpu, inferred, is_async, is_matched, was_last;
 };
 

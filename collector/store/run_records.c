@@ -133,6 +133,7 @@ static void take_gpu_step(struct run *run, struct process *process, const Pb__Gp
 
 static void take_collective(struct run *run, struct process *process, const Pb__Collective *stored)
 {
+    uint32_t weight = stored->weight ? stored->weight : 1;
     *ARRAY_PUSH(&process->collectives) = (struct collective){
         .operation = run_text(run, stored->operation),
         .group = run_text(run, stored->group),
@@ -143,6 +144,8 @@ static void take_collective(struct run *run, struct process *process, const Pb__
         .sequence = stored->has_sequence ? stored->sequence + 1 : 0,
         .step = stored->step < 0 ? -1 : (int32_t)(((uint32_t)stored->step + process->step_offset) & INT32_MAX),
         .group_size = stored->group_size,
+        .weight = weight,
+        .steps_before = stored->step < 0 ? 0 : (uint32_t)stored->step & (weight - 1),
         .on_gpu = stored->on_gpu,
         .inferred = stored->inferred,
         .is_async = stored->is_async,

@@ -95,9 +95,13 @@ static void add_parts(struct losses *losses, const struct job *job)
         if (part->age != job->attempts.items[job->attempt].age)
             continue;
         if (!part->is_being_written && !part->info->closed && !part->damaged_frames)
-            add(losses, phrase("Up to 2 s of records on %s: its collector died or could not write", host));
+            add(losses, phrase("Up to %d s of records on %s: its collector died or could not write",
+                               part->info->spool ? 30 : 2, host));
         if (part->info->storage_error)
             add(losses, phrase("Whatever %s could not write: %s", host, part->info->storage_error));
+        if (part->info->condensed_until_ns)
+            add(losses, "Older steps one by one: they were merged to save room. Their means and outliers are exact, "
+                        "and their percentiles and collectives estimated");
         if (part->info->deleted_segments)
             add(losses, "Older detail, deleted to stay within LIBPROF_MAX_DISK. The report still covers the whole run");
     }

@@ -1,5 +1,6 @@
 #include "tools/analysis/matching.h"
 
+#include "tools/analysis/series.h"
 #include "tools/progress.h"
 #include "tools/terminal.h"
 
@@ -29,11 +30,18 @@ const collective_list *job_collectives(const struct job *job, const struct rank 
     return list;
 }
 
-static void add_to_step(struct process *process, const struct collective *collective)
+/* Those of the steps from `first` up to `end` that a collective stands for. */
+static struct step_range steps_covered(const struct collective *collective, uint32_t first, uint32_t end)
 {
-    if (collective->step < 0 || (size_t)collective->step >= process->steps.count)
-        return;
-    struct step *step = &process->steps.items[collective->step];
+    int64_t own_first = (int64_t)collective->step - collective->steps_before, own_end = own_first + collective->weight;
+    if (collective->step < 0)
+        return (struct step_range){0};
+    return (struct step_range){own_first > first ? (uint32_t)own_first : first,
+                               own_end < end ? (uint32_t)own_end : end};
+}
+
+static void add_to_step(struct step *step, const struct collective *collective)
+{
     step->collectives.wait_ns += collective->wait_ns;
     step->collectives.matched += collective->is_matched;
     step->collectives.last += collective->was_last;
@@ -62,26 +70,28 @@ static struct collective_figures *row_for(struct row **rows, const struct collec
     return &row->figures;
 }
 
-static void add_to_figures(struct collective_figures *sum, const struct collective *collective)
+static void add_to_figures(struct collective_figures *sum, const struct collective *collective, uint64_t times)
 {
-    sum->calls++;
-    sum->bytes += collective->bytes;
-    sum->wait_ns += collective->is_async ? 0 : collective->wait_ns;
+    uint64_t transfer_ns = minus_or_zero(collective->end_ns - collective->entry_ns, collective->wait_ns);
+    sum->calls += times;
+    sum->bytes += times * collective->bytes;
+    sum->wait_ns += collective->is_async ? 0 : times * collective->wait_ns;
     /* The rest of an inferred one is the backward pass itself. */
-    sum->transfer_ns +=
-        collective->inferred ? 0 : minus_or_zero(collective->end_ns - collective->entry_ns, collective->wait_ns);
+    sum->transfer_ns += collective->inferred ? 0 : times * transfer_ns;
 }
 
 static void sum_up(const struct job *job, struct rank *rank, struct row **rows)
 {
     const collective_list *list = job_collectives(job, rank);
     ARRAY_EACH (collective, list) {
-        bool is_in_steps = collective->step >= (int64_t)rank->first_step && collective->step < (int64_t)rank->end_step;
-        add_to_step(rank->process, collective);
-        if (is_in_steps)
-            add_to_figures(&rank->collectives, collective);
-        if (rank->is_selected && (is_in_steps || !job->selection.has_steps))
-            add_to_figures(row_for(rows, collective), collective);
+        struct step_range steps = steps_covered(collective, 0, (uint32_t)rank->process->steps.count);
+        for (uint32_t step = steps.first; step < steps.end; step++)
+            add_to_step(&rank->process->steps.items[step], collective);
+        size_t in_means = step_count(steps_covered(collective, rank->first_step, rank->end_step));
+        size_t in_selection = job->selection.has_steps ? in_means : collective->weight;
+        add_to_figures(&rank->collectives, collective, in_means);
+        if (rank->is_selected && in_selection)
+            add_to_figures(row_for(rows, collective), collective, in_selection);
     }
 }
 
