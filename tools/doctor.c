@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "collector/store/machine.h"
+#include "collector/store/remote.h"
 #include "proto/clock.h"
 #include "proto/settings.h"
 #include "tools/commands.h"
@@ -124,11 +125,20 @@ static void check_installation(const char *library)
         say("SageMaker", true, "this host is %s, and the verdict goes to the job's log", machine_this()->host);
 }
 
+static void check_bucket(const char *address)
+{
+    char *problem = remote_check(address);
+    say("Runs", !problem, problem ? "%s" : "go to %s, which can be listed", problem ? problem : address);
+    if (problem)
+        say_fix("see that `aws s3 ls` lists that address, or set LIBPROF_DIR to a folder");
+    free(problem);
+}
+
 static void check_run_folder(const struct settings *settings)
 {
     const char *folder = settings->directory;
     if (strstr(folder, "://"))
-        return;
+        return check_bucket(folder);
 
     /* The folder is made on demand, so the nearest one that exists decides. */
     char existing[PATH_MAX + 2];

@@ -104,7 +104,7 @@ static int run_to_end(char **command)
 /* In a process of its own, so that nothing that goes wrong with it can change the exit code. */
 static void print_report(const struct settings *settings)
 {
-    char *path = run_with_key(settings->directory, settings->run_key);
+    char *path = selection_run_with_key(settings->directory, settings->run_key);
     if (!path) {
         terminal_line(stderr, "prof: nothing was recorded in %s", settings->directory);
         return;

@@ -6,6 +6,7 @@ import re
 import pytest
 from gpu_jobs import cached, simulator_folder
 from harness import PROF
+from installs import with_wheel
 
 
 def doctor(session, python_folder=None, **variables):
@@ -44,12 +45,19 @@ def test_a_working_gpu(session):
         ("NVTX_INJECTION64_PATH", "tool.so", "NVTX ranges", "unset NVTX_INJECTION64_PATH"),
         ("NCCL_NVTX_DISABLE", 1, "NCCL sizes", "unset NCCL_NVTX_DISABLE"),
         ("LIBPROF_DIR", PROF / "runs", "Runs", "cannot be written"),
+        ("LIBPROF_DIR", "s3://bucket/prefix", "Runs", "aws"),  # which is not on the PATH
         ("PATH", "missing", "Python calls", "no python3"),
     ],
 )
 def test_each_fault_is_named_with_its_fix(session, variable, value, topic, phrase):
     works, text = doctor(session, LD_LIBRARY_PATH=simulator_folder("13"), **{variable: value})[topic]
     assert not works and phrase in text and "Fix: " in text
+
+
+def test_it_says_whether_the_variable_is_enough_and_names_a_bad_setting(session):
+    assert not doctor(session)["LIBPROF=on"][0]
+    findings = doctor(session, with_wheel(session) / "bin", LIBPROF_HANG="soon")
+    assert findings["LIBPROF=on"][0] and "LIBPROF_HANG=soon" in findings["Settings"][1]
 
 
 def test_the_real_cupti_cannot_crash_it(session):
