@@ -14,6 +14,7 @@
 #include "collector/server/loop.h"
 #include "collector/server/run_clock.h"
 #include "collector/server/server.h"
+#include "collector/store/descriptors.h"
 #include "collector/store/layout.h"
 #include "collector/store/s3.h"
 
@@ -35,15 +36,7 @@ static const char USAGE[] =
  * would keep whoever reads its output waiting. */
 static int leave_job(void)
 {
-    path_list inherited = folder_list("/proc/self/fd", "");
-    for (int fd = STDOUT_FILENO; !inherited.count && fd < 4096; fd++)
-        close(fd);
-    ARRAY_EACH (path, &inherited) {
-        int fd = (int)strtol(basename(*path), NULL, 10);
-        if (fd != STDIN_FILENO)
-            close(fd);
-    }
-    path_list_free(&inherited);
+    descriptors_close_from(STDOUT_FILENO);
     int listener = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), nothing = open("/dev/null", O_RDWR);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         dup2(nothing, fd);
@@ -115,6 +108,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* the job may have ignored it */
     serve(socket_path ? listen_at(socket_path) : leave_job(), started_by_job);
     return EXIT_SUCCESS;
 }

@@ -253,7 +253,7 @@ int log_flush(struct log *log)
             log_close_segment(log);
         return (int)written;
     }
-    log->frame_count++;
+    segment->last_frame = ++log->frame_count;
     segment->first_ns = !segment->bytes || first_ns < segment->first_ns ? first_ns : segment->first_ns;
     segment->last_ns = last_ns > segment->last_ns ? last_ns : segment->last_ns;
     segment->bytes += (uint64_t)written;

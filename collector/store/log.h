@@ -16,7 +16,7 @@ enum sending {
 
 struct segment {
     char *path;
-    uint32_t number;
+    uint32_t number, last_frame;
     uint64_t bytes, first_ns, last_ns;
     struct moment kept[KEPT_FOR_COUNT]; /* by reason, the worthiest in it. A worth of 0: none */
     enum sending sending;

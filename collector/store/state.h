@@ -29,5 +29,9 @@ struct store {
  * detail that is in S3 or on its way. Returns 0 or a negative errno. */
 int store_write_for_upload(struct store *store, const char *folder, uint64_t now_ns);
 
+/* condenser.c. Call the first after writing summaries, and the second before the last of them. */
+void condenser_tend(struct store *store);
+void condenser_stop(struct store *store);
+
 /* The other parts in its host's folder whose writers have gone, oldest first. */
 path_list store_earlier_parts(const struct store *store);

@@ -257,7 +257,9 @@ void store_flush(struct store *store, uint64_t now_ns)
         recording->has_changed = false;
     }
     flush_detail(store);
+    store->summaries.frame.first_ns = store->summaries.frame.last_ns = now_ns;
     flush_summaries(store);
+    condenser_tend(store);
     while (make_room_after(store, write_live_file(store, now_ns)))
         continue;
 }
@@ -389,6 +391,7 @@ void store_finish(struct store *store, uint64_t now_ns)
 {
     if (store->part.closed)
         return;
+    condenser_stop(store);
     flush_detail(store);
     PB_SET(&store->part, closed, true);
     store->finished_ns = now_ns;

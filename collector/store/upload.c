@@ -22,7 +22,10 @@ enum {
 
 #define FAILURE_SIGN ".failed"
 
-static const char DEFAULT_COMMAND[] = "aws s3 cp --recursive --only-show-errors";
+/* Some servers deny a write to a missing bucket, and only a listing tells why. */
+static const char DEFAULT_SCRIPT[] = "said=$(aws s3 cp --recursive --only-show-errors \"$@\" 2>&1); code=$?\n"
+                                     "case $said in *AccessDenied*) aws s3 ls \"$2" UPLOADED_KEYS_FOLDER "/-\";; esac\n"
+                                     "printf '%s\\n' \"$said\"; exit $code";
 
 struct upload {
     struct store *store;
@@ -255,7 +258,9 @@ static void start_batch(struct upload *upload, uint64_t now_ns)
                          now_ns);
 
     const char *given = getenv("LIBPROF_UPLOAD");
-    char *script = text_format("cd \"$1\" 2>/dev/null; shift; %s \"$@\"", given && given[0] ? given : DEFAULT_COMMAND),
+    bool is_given = given && given[0];
+    char *script = text_format("cd \"$1\" 2>/dev/null; shift; %s%s", is_given ? given : DEFAULT_SCRIPT,
+                               is_given ? " \"$@\"" : ""),
          *folder = text_format("%s/", upload->outbox);
     upload->command =
         s3_start((const char *[]){"/bin/sh", "-c", script, "sh", job_folder(), folder, upload->address, NULL}, true);
