@@ -22,8 +22,16 @@ static bool refuse(struct connection *connection, char *reason)
     return false;
 }
 
+bool client_trains(const struct client *client)
+{
+    const Pb__Status *status = client->recording->process.status;
+    return !(status && status->has_worker_id) &&
+           ((status && status->has_group_rank) || timeline_pulse(client->recording->timeline).steps);
+}
+
 void client_end(struct client *client, Pb__Ending ending, int code, uint64_t end_ns)
 {
+    verdict_note_end(client);
     Pb__Process process = client->recording->process;
     PB_SET(&client->recording->process, ending, ending);
     PB_SET(&client->recording->process, code, code);

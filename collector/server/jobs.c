@@ -126,8 +126,9 @@ void jobs_flush(uint64_t now_ns, bool all)
             store_flush(job->store, now_ns);
         }
         report_error(job, store_error(job->store));
+        verdict_tend(job, now_ns);
         bool is_uploading = job->upload && uploads_tend(job, now_ns);
-        if (job->finished_ns && !is_uploading)
+        if (job->finished_ns && !is_uploading && !job->verdict)
             close_job(job, now_ns);
     }
 }

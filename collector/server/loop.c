@@ -166,15 +166,16 @@ void serve(int listener, bool exit_when_idle)
         }
         jobs_flush(now_ns, is_due || (now_ns >= stop_ns && last_round_ns < stop_ns));
         last_round_ns = now_ns;
-        send_receipts();
+        if (!verdicts_are_owed())
+            send_receipts();
 
         if (now_ns >= stop_ns && (uploads_are_settled(stop_ns) || now_ns > stop_ns + UPLOAD_AFTER_TERM_S * NS_PER_S))
             return remove_socket(listener);
         if (!server.connections && !server.jobs && (exit_when_idle || stop_ns != UINT64_MAX) && retire(listener))
             return;
-        timeout_ms = is_behind               ? 0
-                     : fate_is_open          ? ENDING_POLL_MS
-                     : uploads_are_awaited() ? UPLOAD_POLL_MS
-                                             : (int)((next_flush_ns - now_ns) / NS_PER_MS) + 1;
+        timeout_ms = is_behind                                      ? 0
+                     : fate_is_open                                 ? ENDING_POLL_MS
+                     : uploads_are_awaited() || verdicts_are_owed() ? UPLOAD_POLL_MS
+                                                                    : (int)((next_flush_ns - now_ns) / NS_PER_MS) + 1;
     }
 }

@@ -15,7 +15,8 @@ struct job {
     struct upload *upload; /* NULL for a local run */
     uint64_t finished_ns;  /* after which it takes no more clients, and lasts only for its upload */
     bool has_trained;
-    uint64_t held_since_ns; /* exits that follow one another share one bound on their wait for the upload */
+    struct verdict *verdict; /* NULL unless one is owed to the job's log */
+    uint64_t held_since_ns;  /* exits that follow one another share one bound on their wait for the upload */
     uint64_t hang_ns;
     struct client *clients;
     bool wants_flush, has_reported_error;
@@ -92,6 +93,7 @@ int client_take_names(struct client *client, uint32_t offset, const uint8_t *tab
 int client_take_batch(struct client *client, Pb__Batch *batch);
 /* For a client that has a connection, and has broken the protocol (-EBADMSG) or a limit (-E2BIG). */
 void client_cut_off(struct client *client, int error);
+bool client_trains(const struct client *client);
 void client_end(struct client *client, Pb__Ending ending, int code, uint64_t end_ns);
 
 /* rescue.c */
@@ -126,6 +128,11 @@ bool uploads_are_settled(uint64_t until_ns);
 
 /* Whether anyone is waiting for an upload to end. */
 bool uploads_are_awaited(void);
+
+/* verdict.c. While one is owed, the processes that are leaving should be kept waiting: one of them has to print it. */
+void verdict_note_end(const struct client *client);
+void verdict_tend(struct job *job, uint64_t now_ns);
+bool verdicts_are_owed(void);
 
 /* hangs.c */
 void hangs_watch(struct job *job, uint64_t now_ns);

@@ -35,22 +35,15 @@ void uploads_borrow_environment(pid_t pid)
     free(path);
 }
 
-static bool trains(const struct client *client)
-{
-    const Pb__Status *status = client->recording->process.status;
-    return !(status && status->has_worker_id) &&
-           ((status && status->has_group_rank) || timeline_pulse(client->recording->timeline).steps);
-}
-
 /* A container ends with its first process, and waits for no helper that is left. That process may not be recorded, or
  * may leave without a word, so the last one that trains waits too, and the launchers that exit after it. */
 static bool may_be_last(const struct client *client)
 {
     struct job *job = client->job;
-    job->has_trained |= trains(client);
+    job->has_trained |= client_trains(client);
     const struct client *other;
     DL_FOREACH (job->clients, other)
-        if (other != client && trains(other))
+        if (other != client && client_trains(other))
             return client == job->clients;
     return client == job->clients || job->has_trained;
 }
