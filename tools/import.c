@@ -58,7 +58,7 @@ int import_main(int argc, char **argv)
     catch_signals();
     struct import_result result =
         import_traces((const char *const *)argv + optind, (size_t)(argc - optind), run, &caught_signal);
-    if (caught_signal)
+    if (caught_signal > 0)
         raise(caught_signal);
     ARRAY_EACH (warning, &result.warnings)
         terminal_line(stderr, "prof: %s", *warning);

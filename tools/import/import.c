@@ -1,8 +1,6 @@
 #include "tools/import/import.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <fnmatch.h>
 #include <ftw.h>
 #include <inttypes.h>
 #include <libgen.h>
@@ -14,6 +12,8 @@
 #include "proto/fields.h"
 #include "proto/hash.h"
 #include "tools/import/feed.h"
+#include "tools/import/inputs.h"
+#include "tools/progress.h"
 
 #define UNNAMED_HOST "unknown"
 
@@ -28,7 +28,7 @@ struct import {
     char *workplace, *draft; /* a hidden folder beside the target, and the run that grows in it */
     ARRAY(struct imported_rank) ranks;
     struct import_result result;
-    const volatile sig_atomic_t *stop;
+    volatile sig_atomic_t *stop;
 };
 
 static const char *host_of(const struct trace *trace)
@@ -161,47 +161,43 @@ static char *store_trace(struct import *import, struct trace *trace, const char 
     return error ? text_format("cannot write %s: %s", import->target, strerror(error)) : NULL;
 }
 
-static char *import_file(struct import *import, const char *path, bool may_be_no_trace)
+static char *import_file(struct import *import, struct input *input)
 {
-    bool is_input = strcmp(path, "-") == 0;
-    int fd = is_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-    path = is_input ? "standard input" : path;
-    if (fd < 0)
-        return text_format("cannot read %s: %s", path, strerror(errno));
-    struct trace trace;
-    char *fault = trace_read(&trace, fd, import->workplace, import->stop), *problem = NULL;
-    if (fault && trace.is_no_trace && may_be_no_trace)
-        *ARRAY_PUSH(&import->result.warnings) = text_format("%s %s. It is left out", path, fault);
-    else if (fault)
-        problem = text_format("%s %s", path, fault);
-    else if (!(problem = claim_rank(import, &trace, path)))
-        problem = store_trace(import, &trace, path);
-    free(fault);
-    trace_free(&trace);
-    return problem;
+    const char *path = strcmp(input->path, "-") == 0 ? "standard input" : input->path;
+    if (input->open_error)
+        return text_format("cannot read %s: %s", path, strerror(input->open_error));
+    if (input->fault && input->trace.is_no_trace && input->folder) {
+        *ARRAY_PUSH(&import->result.warnings) = text_format("%s %s. It is left out", path, input->fault);
+        return NULL;
+    }
+    char *problem = input->fault ? text_format("%s %s", path, input->fault) : claim_rank(import, &input->trace, path);
+    return problem ? problem : store_trace(import, &input->trace, path);
 }
 
-static bool is_folder(const char *path)
+static char *refuse_folder(const char *folder)
 {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
-static char *import_folder(struct import *import, const char *folder)
-{
-    size_t ranks_before = import->ranks.count;
-    path_list paths = folder_list(folder, "");
-    char *problem = NULL;
-    ARRAY_EACH (path, &paths)
-        if (!problem && !*import->stop && fnmatch("*.@(json|gz)", *path, FNM_EXTMATCH | FNM_CASEFOLD) == 0 &&
-            !is_folder(*path))
-            problem = import_file(import, *path, true);
-    path_list_free(&paths);
-    if (problem || import->ranks.count > ranks_before)
-        return problem;
     return access(folder, R_OK) != 0
                ? text_format("cannot read %s: %s", folder, strerror(errno))
                : text_format("%s holds no trace: no .json or .json.gz from torch.profiler", folder);
+}
+
+static char *import_all(struct import *import, const char *const *paths, size_t count)
+{
+    struct inputs inputs = {.spill_folder = import->workplace, .stop = import->stop};
+    inputs_list(&inputs, paths, count);
+    progress_begin("importing", inputs.bytes);
+    char *problem = NULL;
+    size_t ranks_before_folder = 0;
+    for (struct input *input; !problem && !*import->stop && (input = inputs_take(&inputs));) {
+        if (input->path)
+            problem = import_file(import, input);
+        else if (import->ranks.count == ranks_before_folder)
+            problem = refuse_folder(input->folder);
+        ranks_before_folder = input->path && input->folder ? ranks_before_folder : import->ranks.count;
+    }
+    inputs_free(&inputs);
+    progress_end();
+    return problem;
 }
 
 static char *refuse_existing(const char *target)
@@ -249,15 +245,13 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return 0;
 }
 
-struct import_result import_traces(const char *const *paths, size_t count, const char *run,
-                                   const volatile sig_atomic_t *stop)
+struct import_result import_traces(const char *const *paths, size_t count, const char *run, volatile sig_atomic_t *stop)
 {
-    static const sig_atomic_t never = 0;
-    struct import import = {.target = run, .stop = stop ? stop : &never};
+    sig_atomic_t own_stop = 0;
+    struct import import = {.target = run, .stop = stop ? stop : &own_stop};
     char *problem = begin_draft(&import);
-    for (size_t i = 0; i < count && !problem && !*import.stop; i++)
-        problem = is_folder(paths[i]) ? import_folder(&import, paths[i]) : import_file(&import, paths[i], false);
-    if (*import.stop) {
+    problem = problem ? problem : import_all(&import, paths, count);
+    if (*import.stop > 0) {
         free(problem);
         problem = text_format("the import was interrupted");
     }

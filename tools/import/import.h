@@ -1,4 +1,4 @@
-/* Turning torch.profiler traces into a run. Nothing here prints, or exits for any input.
+/* Turning torch.profiler traces into a run. Nothing here exits for any input, or prints but a progress bar.
  *
  * A file goes through reader.c (JSON), trace.c (events, sorted by time), feed.c (records) and the timeline. */
 #pragma once
@@ -14,8 +14,9 @@ struct import_result {
 };
 
 /* Makes the run at `run`, where there may be nothing yet or an empty folder. Each path is a trace, a folder of traces,
- * or "-" for standard input. After a problem nothing is left behind; setting `*stop` is one. `stop` may be NULL. */
+ * or "-" for standard input. After a problem nothing is left behind; setting `*stop` above 0 is one, and another
+ * may leave it at -1. `stop` may be NULL. */
 struct import_result import_traces(const char *const *paths, size_t count, const char *run,
-                                   const volatile sig_atomic_t *stop);
+                                   volatile sig_atomic_t *stop);
 
 void import_result_free(struct import_result *result);

@@ -12,6 +12,7 @@
 #include "collector/timeline/text.h"
 #include "proto/fields.h"
 #include "tools/import/repair.h"
+#include "tools/progress.h"
 
 enum {
     MAX_NESTING = 64,
@@ -118,7 +119,8 @@ static int on_key(void *context, const unsigned char *text, size_t length)
 {
     struct reader *reader = context;
     const struct key *key = KEYS[reader->places[reader->depth]];
-    while (key->text && (key->length != length || memcmp(key->text, text, length) != 0))
+    while (key->text &&
+           (key->length != length || (unsigned char)key->text[0] != text[0] || memcmp(key->text, text, length) != 0))
         key++;
     reader->key = key->text ? key : &NO_KEY;
     return true;
@@ -223,9 +225,13 @@ static void note_ending(struct reader *reader, gzFile file, int read_errno)
 static void read_chunks(struct reader *reader, gzFile file, yajl_handle parser)
 {
     size_t held = 0;
+    z_off_t offset = 0;
     for (bool is_first = true;; is_first = false) {
         int count = gzread(file, reader->input + held, CHUNK_BYTES), read_errno = errno;
         bool is_last = count < CHUNK_BYTES;
+        z_off_t reached = gzoffset(file); /* -1 in a pipe */
+        progress_advance(reached > offset ? (uint64_t)(reached - offset) : 0);
+        offset = reached;
         char *end = reader->input + held + (count > 0 ? count : 0);
         memset(end, 0, REPAIR_LOOKAHEAD);
         const char *next = reader->input;
@@ -258,6 +264,7 @@ struct reading reader_read(int fd, struct field *fields, event_taker *take, void
         return (struct reading){.problem = text_format("cannot be read: %s", strerror(ENOMEM))};
     }
     struct reader *reader = allocate(1, sizeof *reader);
+    gzbuffer(file, CHUNK_BYTES / 2); /* so that a plain file is read straight into place */
     reader->fields = fields;
     reader->take = take;
     reader->context = context;

@@ -1,6 +1,7 @@
 #include "tools/import/repair.h"
 
 #include <ctype.h>
+#include <endian.h>
 #include <string.h>
 #include <strings.h>
 
@@ -24,10 +25,30 @@ static size_t escape_length(const char *backslash)
     return 6;
 }
 
+/* How many of the next eight bytes of a string need no care. Most of a trace is such bytes. */
+static size_t plain_length(const char *in)
+{
+    const uint64_t ones = UINT64_MAX / 0xff;
+    uint64_t bytes;
+    memcpy(&bytes, in, sizeof bytes);
+    bytes = le64toh(bytes);
+    /* A byte borrows if it is a quote, a backslash, or below a space. */
+    uint64_t borrows = ((bytes ^ '"' * ones) - ones) | ((bytes ^ '\\' * ones) - ones) | (bytes - ' ' * ones);
+    uint64_t marks = borrows & ~bytes & 0x80 * ones;
+    return marks ? (size_t)__builtin_ctzll(marks) / 8 : sizeof bytes;
+}
+
 static char *mend_string(struct repair *repair, const char **next, const char *end, char *out)
 {
     const char *in = *next;
     size_t length = repair->token_length;
+    for (size_t plain = sizeof(uint64_t); plain == sizeof(uint64_t) && end - in > 8 && length < MAX_TOKEN_BYTES;) {
+        plain = plain_length(in);
+        memcpy(out, in, sizeof(uint64_t));
+        in += plain;
+        out += plain;
+        length += plain;
+    }
     for (; in < end && *in != '"'; length++) {
         bool is_kept = length < MAX_TOKEN_BYTES;
         if (*in != '\\') {
@@ -114,6 +135,10 @@ size_t repair_json(struct repair *repair, const char **next, const char *end, ch
             break;
         default:
             out = mend_word(&state, in, out);
+            for (; in + 1 < end && in[1] >= '0' && in[1] <= '9' && !state.skips_word &&
+                   state.token_length < MAX_TOKEN_BYTES;
+                 state.token_length++)
+                *out++ = *++in;
             state.last_token = 0;
         }
         in++;

@@ -8,7 +8,7 @@
 #include "collector/timeline/text.h"
 
 enum {
-    STRETCH_EVENTS = 1 << 18, /* 16 MiB */
+    STRETCH_EVENTS = 1 << 16, /* 4 MiB */
     READ_AHEAD_EVENTS = 256,
 };
 
