@@ -15,6 +15,7 @@
 
 #include "preload/recorder.h"
 #include "preload/session.h"
+#include "proto/door.h"
 #include "proto/fields.h"
 #include "proto/hash.h"
 #include "proto/socket_folder.h"
@@ -29,6 +30,8 @@ struct spawn {
     uint8_t *stack;
     int error;
 };
+
+static struct own_fd door = {.number = -1};
 
 static int fail(int error, const char *what, const char *path)
 {
@@ -142,8 +145,29 @@ static int start_and_connect(const struct sockaddr_un *address)
     return error ? error : fd;
 }
 
+void dial_through(struct own_fd new_door)
+{
+    own_fd_close(&door);
+    door = new_door;
+}
+
+bool dial_has_door(void)
+{
+    return door.number >= 0;
+}
+
+static int dial_at_door(void)
+{
+    int number = own_fd_get(&door), fd = door_knock(number);
+    if (fd == -ESHUTDOWN)
+        log_line("recording has stopped: %s", number < 0 ? "the job closed our socket" : "the collector has gone");
+    return fd;
+}
+
 int dial_collector(void)
 {
+    if (dial_has_door())
+        return dial_at_door();
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (settings.socket[0]) {
         size_t length = strlen(settings.socket);

@@ -50,7 +50,7 @@ static int flush(int timeout_ms)
     return error;
 }
 
-static int send_names(int timeout_ms)
+int drain_names(int timeout_ms)
 {
     uint32_t end = atomic_load_explicit(&shared.header->name_bytes, memory_order_acquire);
     int error = 0;
@@ -116,7 +116,7 @@ int drain_rings(int timeout_ms)
 
     int result = flush(timeout_ms);
     if (result == 0)
-        result = send_names(timeout_ms);
+        result = drain_names(timeout_ms);
     for (int last = 0; last <= 1; last++) {
         for (uint32_t ring = 0; ring < count && result >= 0; ring++) {
             int batches = goes_last[ring] == last ? send_ring(ring, heads[ring], timeout_ms) : 0;
@@ -145,4 +145,13 @@ void drain_forget(void)
 {
     name_bytes_sent = 0;
     unsent.exists = false;
+}
+
+void drain_discard(void)
+{
+    for (unsent.ring = 0; unsent.ring < shared.header->ring_count; unsent.ring++) {
+        unsent.end = (struct ring_cursor){.word = shared.rings[unsent.ring].head};
+        unsent.records = 0;
+        release_sent_words();
+    }
 }

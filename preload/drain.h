@@ -9,11 +9,17 @@
  * full for `timeout_ms` (the next call goes on from there), or another negative errno if the link is lost. */
 int drain_rings(int timeout_ms);
 
+/* Sends only the names. Returns 0 or a negative errno. */
+int drain_names(int timeout_ms);
+
 /* After a new connection: the names go again, and so does a batch that had not gone whole. */
 void drain_restart(void);
 
-/* In a fork child. */
+/* In a fork child, or between runs. */
 void drain_forget(void);
+
+/* Between runs: empties the rings of what was written too late for the last. */
+void drain_discard(void);
 
 /* How far a ring has been sent. */
 struct ring_cursor drain_cursor(uint32_t ring);

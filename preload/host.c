@@ -6,8 +6,10 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "preload/recorder.h"
@@ -79,6 +81,48 @@ int own_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), 
         pthread_setname_np(*thread, name);
     errno = saved_errno;
     return -error;
+}
+
+bool own_thread_join(pthread_t thread, uint64_t milliseconds)
+{
+    uint64_t deadline = clock_ns(CLOCK_REALTIME) + milliseconds * NS_PER_MS;
+    struct timespec until = {(time_t)(deadline / NS_PER_S), (long)(deadline % NS_PER_S)};
+    return pthread_timedjoin_np(thread, NULL, &until) == 0;
+}
+
+bool host_thread_exists(pid_t tid)
+{
+    return syscall(SYS_tgkill, getpid(), tid, 0) == 0;
+}
+
+uint64_t host_thread_cpu_ns(pid_t tid)
+{
+    /* The kernel's id for a thread's CPU clock. pthread_getcpuclockid() is unsafe on a thread that may have ended. */
+    return clock_ns((clockid_t)(~(uint32_t)tid << 3 | 6));
+}
+
+void own_thread_await_removal(pid_t tid)
+{
+    uint64_t deadline = monotonic_ns() + 2 * NS_PER_S;
+    while (tid && host_thread_exists(tid) && monotonic_ns() < deadline)
+        usleep(20);
+}
+
+/* Not setenv(), which frees the list that a reader may be in. */
+void host_add_variable(const char *name, const char *value)
+{
+    size_t count = 0;
+    while (environ && environ[count])
+        count++;
+    char **list = getenv(name) ? NULL : calloc(count + 2, sizeof *list);
+    if (!list || asprintf(&list[count], "%s=%s", name, value) < 0) {
+        free(list);
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        list[i] = environ[i];
+    atomic_thread_fence(memory_order_release);
+    environ = list;
 }
 
 /* A job that has closed its standard error may get the number again for a file of data. Python marks what it opens as

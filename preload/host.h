@@ -1,7 +1,9 @@
 /* Being a guest in the job's process: descriptors, threads and the log. */
 #pragma once
 
+#include <pthread.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* The job may close any descriptor, and then get its number for a file of its own. So we know ours by their inodes. */
@@ -21,3 +23,15 @@ struct own_fd own_fd_adopt(int fd);
 int own_fd_get(const struct own_fd *fd);
 
 void own_fd_close(struct own_fd *fd);
+
+/* Returns whether the thread ended in that time. */
+bool own_thread_join(pthread_t thread, uint64_t milliseconds);
+
+/* A joined thread is counted in /proc for a moment longer. The wait is bounded, and `tid` may be 0. */
+void own_thread_await_removal(pid_t tid);
+
+bool host_thread_exists(pid_t tid);
+uint64_t host_thread_cpu_ns(pid_t tid);
+
+/* Sets a variable that is not yet set, in a process whose other threads may be reading the environment. */
+void host_add_variable(const char *name, const char *value);

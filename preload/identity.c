@@ -71,7 +71,10 @@ void identity_begin_recording(void)
     identity.process = random_id();
     identity.uses_tsc = clock_tsc_is_safe();
     identity.start_tick = clock_tick(identity.uses_tsc);
-    identity_read_launcher_variables();
+    if (identity.is_attached)
+        identity.parent = 0; /* an id from an earlier run */
+    else
+        identity_read_launcher_variables();
 }
 
 void identity_become_child(void)
@@ -80,6 +83,7 @@ void identity_become_child(void)
     if (identity.process)
         identity.parent = identity.process;
     identity.process = 0;
+    identity.is_attached = false;
     settings.inherited_key = true;
     facts.status = (Pb__Status)PB__STATUS__INIT;
     has_process_group = false;
@@ -176,6 +180,7 @@ void identity_fill_hello(Pb__Hello *hello)
     PB_SET(hello, parent_pid, (uint32_t)getppid());
     PB_SET_TEXT(hello, script, identity.script);
     hello->python = identity.python;
+    PB_SET(hello, attached, identity.is_attached);
     PB_SET(hello, uses_tsc, identity.uses_tsc);
     PB_SET(hello, start_tick, identity.start_tick);
     PB_SET(hello, run_key, settings.run_key);

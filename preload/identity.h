@@ -11,6 +11,7 @@ struct identity {
     uint64_t process, parent;
     uint64_t start_tick;
     bool uses_tsc;
+    bool is_attached;      /* recording began after the process had */
     bool runs_own_command; /* `python -c`, typed by the user and not by multiprocessing */
     char script[256];
     char python[32];
@@ -22,8 +23,8 @@ void identity_load(int argc, char **argv, bool is_python);
 void identity_begin_recording(void);
 void identity_become_child(void);
 
-/* getenv() races with setenv(), so this runs only on the job's own threads: at the start, and after Python has changed
- * the environment. */
+/* getenv() races with setenv(), so this runs on the job's own threads, at the start and after Python has changed the
+ * environment, or else while the GIL keeps Python from doing so. */
 void identity_read_launcher_variables(void);
 
 void identity_set_process_group(uint32_t rank, uint32_t size);

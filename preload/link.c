@@ -11,6 +11,7 @@
 #include "proto/clock.h"
 #include "proto/fields.h"
 #include "proto/framing.h"
+#include "proto/passing.h"
 #include "proto/scratch.h"
 
 static struct own_fd connection = {.number = -1};
@@ -62,20 +63,10 @@ bool link_queue(const Pb__ToCollector *message)
 
 static ssize_t send_outbox(int fd, int attached_fd)
 {
-    struct iovec bytes = {outbox + outbox_sent, outbox_length - outbox_sent};
-    struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
-    _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(int))] = {0};
-    if (attached_fd >= 0) {
-        struct cmsghdr header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(control, &header, sizeof header);
-        memcpy(control + CMSG_LEN(0), &attached_fd, sizeof(int));
-        message.msg_control = control;
-        message.msg_controllen = sizeof control;
-    }
-    ssize_t sent = sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    ssize_t sent = passing_send(fd, outbox + outbox_sent, outbox_length - outbox_sent, attached_fd);
     if (sent > 0)
         outbox_sent += (size_t)sent;
-    return sent < 0 ? -errno : sent;
+    return sent;
 }
 
 int link_open(void)

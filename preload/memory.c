@@ -104,6 +104,18 @@ void recorder_count_loss(enum loss_kind kind, uint64_t count)
         atomic_fetch_add_explicit(&shared.header->losses[kind], count, memory_order_relaxed);
 }
 
+uint64_t memory_used_bytes(void)
+{
+    return blocks_ever_used * (uint64_t)BLOCK_WORDS * sizeof *shared.blocks +
+           shared.header->ring_count * sizeof *shared.rings + shared.header->name_bytes;
+}
+
+void memory_clear_losses(void)
+{
+    for (int kind = 0; kind < LOSS_KIND_COUNT; kind++)
+        shared.header->losses[kind] = 0;
+}
+
 static uint64_t next_top(uint64_t top, uint16_t entry)
 {
     return ((top >> 16) + 1) << 16 | entry;

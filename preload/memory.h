@@ -10,11 +10,17 @@ extern struct shared_memory shared;
 /* Says why, if it fails. */
 bool memory_create(void);
 
+/* Between runs. */
+void memory_clear_losses(void);
+
 /* In a fork child. */
 void memory_forget(void);
 
 /* The descriptor for the collector, or -1: then the tail cannot be rescued if the process is killed. */
 int memory_descriptor(void);
+
+/* The most that has been in use, which is what has become resident. */
+uint64_t memory_used_bytes(void);
 
 /* Returns a block's index, or -1 when the backlog has used up its budget. Lock-free. */
 int block_take(void);

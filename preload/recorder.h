@@ -41,11 +41,17 @@ void recorder_count_loss(enum loss_kind kind, uint64_t count);
  * 0. For writer_enter(). */
 uint32_t python_calling_line(struct writer *writer);
 
+/* Whether the innermost Python frame has itself recorded the NVTX call that it is making. */
+bool python_has_recorded_nvtx(struct writer *writer);
+
 /* Starts a thread of the profiler's own, with every signal blocked. Returns 0 or a negative errno. */
 int own_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
 /* Writes "libprof: ", the message and a newline to the job's stderr. */
 void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* The absolute path of libprof.so. */
+/* The absolute path of libprof.so. If it is injected, that means nothing outside this process and its forks. */
 const char *library_path(void);
+
+/* Whether `prof attach` has loaded the library into a process that was already running. */
+bool library_is_injected(void);

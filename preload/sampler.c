@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "preload/drain.h"
+#include "preload/host.h"
 #include "preload/identity.h"
 #include "preload/link.h"
 #include "preload/memory.h"
@@ -11,11 +12,13 @@
 #include "preload/reader.h"
 #include "preload/sources.h"
 #include "preload/threads.h"
+#include "preload/unseen.h"
 #include "proto/fields.h"
 
 enum {
     SILENCE_TICKS = 150000, /* 1.2 to 2.4 ms */
     REPEAT_MS = 500,        /* an unchanged sample, which moves the thread's clock on in the collector */
+    LONG_SILENCE_MS = 2000,
     MAX_NATIVE_FRAMES = 128,
     STACKS_BYTES = 2 << 20,
 };
@@ -24,6 +27,7 @@ static struct sample {
     uint64_t head, cpu_ns, sent_ns;
     uint32_t line;
     bool asleep;
+    uint64_t search_ns; /* when to look for an unseen GPU wait. 0: it has been done */
 } samples[LIMIT_THREADS];
 static uint32_t sample_count;
 
@@ -32,22 +36,16 @@ void sampler_forget(void)
     memset(samples, 0, sample_count * sizeof *samples);
 }
 
-static uint64_t thread_cpu_ns(pid_t tid)
-{
-    /* The kernel's id for a thread's CPU clock. pthread_getcpuclockid() is unsafe on a thread that may have ended. */
-    return clock_ns((clockid_t)(~(uint32_t)tid << 3 | 6));
-}
-
 static bool is_asleep(pid_t tid)
 {
-    uint64_t cpu_before = thread_cpu_ns(tid);
-    if (thread_cpu_ns(tid) != cpu_before)
+    uint64_t cpu_before = host_thread_cpu_ns(tid);
+    if (host_thread_cpu_ns(tid) != cpu_before)
         return false;
     /* Only /proc tells a thread that sleeps from one that waits for a processor. */
     char path[64], status[256];
     snprintf(path, sizeof path, "/proc/self/task/%d/stat", tid);
     const char *name_end = reader_read_file(path, status, sizeof status) > 0 ? strrchr(status, ')') : NULL;
-    return name_end && name_end[1] ? name_end[2] != 'R' : thread_cpu_ns(tid) == cpu_before;
+    return name_end && name_end[1] ? name_end[2] != 'R' : host_thread_cpu_ns(tid) == cpu_before;
 }
 
 static void sample_thread(uint32_t ring, uint64_t now_ns)
@@ -60,13 +58,21 @@ static void sample_thread(uint32_t ring, uint64_t now_ns)
         return;
 
     struct sample sample = samples[ring];
-    uint64_t cpu_ns = thread_cpu_ns(tid);
+    uint64_t cpu_ns = host_thread_cpu_ns(tid);
     if (sample.head != sent.word || sample.cpu_ns != cpu_ns || !sample.asleep) {
-        sample = (struct sample){sent.word, cpu_ns, 0, python_peek_line(writer), is_asleep(tid)};
+        uint64_t search_ns = sample.head == sent.word ? sample.search_ns : now_ns + LONG_SILENCE_MS * NS_PER_MS;
+        struct peeked_place place = python_peek_place(writer);
+        sample = (struct sample){sent.word, cpu_ns, 0, place.line, is_asleep(tid), search_ns};
         if (shared.rings[ring].head != sent.word)
             return;
+        if (place.true_depth && search_ns)
+            unseen_end_frames(ring, tick, place.true_depth);
     } else if (now_ns < sample.sent_ns + REPEAT_MS * NS_PER_MS) {
         return;
+    }
+    if (identity.is_attached && sample.search_ns && now_ns > sample.search_ns) {
+        unseen_find_gpu_wait(ring, tick, sent.tick);
+        sample.search_ns = 0;
     }
     sample.sent_ns = now_ns;
     samples[ring] = sample;

@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "preload/drain.h"
+#include "preload/host.h"
 #include "preload/identity.h"
 #include "preload/link.h"
+#include "preload/memory.h"
 #include "preload/reader.h"
 #include "preload/recorder.h"
 #include "preload/sampler.h"
@@ -17,6 +19,7 @@
 
 enum {
     POLL_MS = 10,
+    POLL_SPREAD_MS = 3,
     IDLE_POLL_MS = 100,
     POLLS_BEFORE_IDLE = 50,
     STATUS_MS = 500,
@@ -33,7 +36,7 @@ enum order {
     SENDER_RUN,
     SENDER_PAUSE,
     SENDER_PAUSED,
-    SENDER_FINISH
+    SENDER_FINISH /* or has given up: either way, the thread is yet to be joined */
 };
 
 /* Held to start or join the thread. The thread itself never takes it. */
@@ -42,6 +45,7 @@ static pthread_t thread;
 static _Atomic pid_t thread_id, reader_id;
 static _Atomic enum order order;
 static int exit_status;
+static _Atomic uint64_t receipt_due_ns; /* the collector may ask for longer, to upload the run */
 
 static _Atomic uint32_t bell, blocks_taken;
 
@@ -64,11 +68,21 @@ static void wait_for_bell(uint32_t last_heard, long milliseconds)
     syscall(SYS_futex, &bell, FUTEX_WAIT_PRIVATE, last_heard, &timeout, NULL, 0);
 }
 
+/* Uneven, or the samples of a job that sleeps for a round time would all find it just waking. */
+static long next_poll_ms(void)
+{
+    static unsigned turn;
+    return POLL_MS - POLL_SPREAD_MS + turn++ * POLL_SPREAD_MS % (2 * POLL_SPREAD_MS + 1);
+}
+
 static void take_messages(int timeout_ms)
 {
     for (const Pb__ToProcess *message; (message = link_receive(timeout_ms)); timeout_ms = 0) {
         if (message->body_case == PB__TO_PROCESS__BODY_NOTICE)
             log_line("%s", message->notice);
+        if (message->body_case == PB__TO_PROCESS__BODY_RECEIPT_WITHIN_MS && !receipt_due_ns &&
+            exit_status != SENDER_PROCESS_GOES_ON)
+            receipt_due_ns = monotonic_ns() + message->receipt_within_ms * NS_PER_MS;
         schedule.stacks_wanted |= message->body_case == PB__TO_PROCESS__BODY_SEND_STACKS;
         schedule.stored |= message->body_case == PB__TO_PROCESS__BODY_STORED;
         schedule.refused |= message->body_case == PB__TO_PROCESS__BODY_REFUSED;
@@ -86,10 +100,12 @@ static void redial(uint64_t now)
         schedule.redial_ms = schedule.redial_ms * 2 + 1;
     schedule.last_dial_ns = now;
     schedule.next_dial_ns = now + schedule.redial_ms * NS_PER_MS;
-    if (link_open() == 0) {
+    int error = link_open();
+    if (!error) {
         drain_restart();
         sampler_forget();
     }
+    schedule.refused = error == -ESHUTDOWN;
 }
 
 static void queue_status(void)
@@ -98,6 +114,7 @@ static void queue_status(void)
     message.body_case = PB__TO_COLLECTOR__BODY_STATUS;
     message.status = identity_status();
     PB_SET(message.status, sender_cpu_ns, schedule.earlier_cpu_ns + clock_ns(CLOCK_THREAD_CPUTIME_ID));
+    PB_SET(message.status, recorder_bytes, memory_used_bytes());
     link_queue(&message);
 }
 
@@ -154,12 +171,13 @@ static void say_goodbye(void)
 
     queue_status();
     Pb__Goodbye goodbye = PB__GOODBYE__INIT;
-    PB_SET(&goodbye, exit_code, exit_status);
+    if (exit_status != SENDER_PROCESS_GOES_ON)
+        PB_SET(&goodbye, exit_code, exit_status);
     Pb__ToCollector message = PB__TO_COLLECTOR__INIT;
     message.body_case = PB__TO_COLLECTOR__BODY_GOODBYE;
     message.goodbye = &goodbye;
     link_queue(&message);
-    while (!schedule.stored && link_is_open() && monotonic_ns() < deadline)
+    while (!schedule.stored && link_is_open() && (monotonic_ns() < deadline || monotonic_ns() < receipt_due_ns))
         take_messages(link_flush(POLL_MS) == 0 ? POLL_MS : 0);
 }
 
@@ -170,7 +188,7 @@ static void *run(void *unused)
     for (int quiet_polls = 0, batches = 0;;) {
         uint32_t heard = bell;
         if (order == SENDER_RUN && batches != -EAGAIN && blocks_taken < BLOCKS_PER_BELL)
-            wait_for_bell(heard, quiet_polls < POLLS_BEFORE_IDLE ? POLL_MS : IDLE_POLL_MS);
+            wait_for_bell(heard, quiet_polls < POLLS_BEFORE_IDLE ? next_poll_ms() : IDLE_POLL_MS);
         blocks_taken = 0;
 
         enum order given = order;
@@ -190,7 +208,7 @@ static void *run(void *unused)
         if (batches == -EBADMSG || schedule.refused) {
             session_abandon();
             link_close();
-            order = SENDER_ABSENT;
+            order = SENDER_FINISH;
             break;
         }
         if (given == SENDER_PAUSE && atomic_compare_exchange_strong(&order, &given, SENDER_PAUSED))
@@ -215,21 +233,6 @@ static bool start_thread(enum order first_order)
     return !error;
 }
 
-static bool join_within(uint64_t milliseconds)
-{
-    uint64_t deadline = clock_ns(CLOCK_REALTIME) + milliseconds * NS_PER_MS;
-    struct timespec until = {(time_t)(deadline / NS_PER_S), (long)(deadline % NS_PER_S)};
-    return pthread_timedjoin_np(thread, NULL, &until) == 0;
-}
-
-/* A joined thread is counted in /proc for a moment longer. */
-static void await_removal(pid_t tid)
-{
-    uint64_t deadline = monotonic_ns() + PATIENCE_MS * NS_PER_MS;
-    while (tid && syscall(SYS_tgkill, getpid(), tid, 0) == 0 && monotonic_ns() < deadline)
-        usleep(20);
-}
-
 bool sender_start(void)
 {
     schedule.next_status_ns = monotonic_ns() + IDLE_POLL_MS * NS_PER_MS;
@@ -242,12 +245,13 @@ bool sender_pause(void)
     enum order running = SENDER_RUN, pausing = SENDER_PAUSE;
     if (atomic_compare_exchange_strong(&order, &running, SENDER_PAUSE)) {
         ring_bell();
-        if (!join_within(PATIENCE_MS) && !atomic_compare_exchange_strong(&order, &pausing, SENDER_RUN) &&
-            order == SENDER_PAUSED)
+        if (own_thread_join(thread, PATIENCE_MS))
+            order = order == SENDER_PAUSED ? SENDER_PAUSED : SENDER_ABSENT;
+        else if (!atomic_compare_exchange_strong(&order, &pausing, SENDER_RUN) && order == SENDER_PAUSED)
             pthread_join(thread, NULL);
         if (order == SENDER_PAUSED) {
-            await_removal(reader_id);
-            await_removal(thread_id);
+            own_thread_await_removal(reader_id);
+            own_thread_await_removal(thread_id);
         }
     }
     bool is_paused = order == SENDER_PAUSED;
@@ -265,28 +269,39 @@ void sender_resume(void)
     pthread_mutex_unlock(&control_lock);
 }
 
-void sender_finish(int exit_code)
+bool sender_finish(int exit_code)
 {
     pthread_mutex_lock(&control_lock);
-    exit_status = exit_code;
     enum order running = SENDER_RUN;
-    if (order == SENDER_PAUSED ? start_thread(SENDER_FINISH)
-                               : atomic_compare_exchange_strong(&order, &running, SENDER_FINISH)) {
-        ring_bell();
-        join_within(EXIT_LIMIT_MS);
-    }
+    if (order != SENDER_FINISH)
+        exit_status = exit_code;
+    if (order == SENDER_PAUSED)
+        start_thread(SENDER_FINISH);
+    atomic_compare_exchange_strong(&order, &running, SENDER_FINISH);
+    ring_bell();
+    for (bool may_wait = true; order == SENDER_FINISH && may_wait; may_wait = monotonic_ns() < receipt_due_ns)
+        if (own_thread_join(thread, EXIT_LIMIT_MS))
+            order = SENDER_ABSENT;
+    bool has_ended = order == SENDER_ABSENT;
     pthread_mutex_unlock(&control_lock);
+    return has_ended;
+}
+
+void sender_reset(void)
+{
+    blocks_taken = 0;
+    receipt_due_ns = 0;
+    schedule = (struct schedule){0};
+    drain_forget();
+    sampler_forget();
 }
 
 void sender_forget(void)
 {
     control_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     order = SENDER_ABSENT;
-    blocks_taken = 0;
-    schedule = (struct schedule){0};
     reader_forget();
-    drain_forget();
-    sampler_forget();
+    sender_reset();
 }
 
 void sender_count_block(void)

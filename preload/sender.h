@@ -12,8 +12,15 @@ bool sender_pause(void);
 /* Does nothing unless the sender is paused. */
 void sender_resume(void);
 
-/* At exit: sends the rest and waits, with a bound, until the collector has stored it. */
-void sender_finish(int exit_code);
+enum {
+    SENDER_PROCESS_GOES_ON = -1 /* in place of an exit code */
+};
+
+/* Sends the rest and waits, with a bound, until the collector has stored it. Returns whether the thread has ended. */
+bool sender_finish(int exit_code);
+
+/* After the thread has ended: readies it for another run. */
+void sender_reset(void);
 
 /* In a fork child. */
 void sender_forget(void);

@@ -6,15 +6,24 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* From the constructor: the first in every Python process, the others in any process where the source is wanted. These
- * may set environment variables, and start no thread and create no file. */
+/* From the constructor, or else at the first attach: the first in every Python process, the others in any process where
+ * the source is wanted. These may set environment variables, and start no thread and create no file. */
 void python_source_load(void);
 void cuda_source_load(void);
 void nvtx_source_load(void);
 
+/* From the standby thread. Each waits only so long. Python's unpauses the writers once it has the GIL. */
+void python_source_attach(void);
+void python_source_detach(void);
+void cuda_source_attach(bool inherits_gpu);
+void cuda_source_detach(void);
+
 /* From the sender, about twice a second and once at exit. It must not block: it keeps the source's state current, and
  * starts CUDA tracing in a process where no injection call came. */
 void cuda_source_poll(void);
+
+/* From the sender: whether the job uses CUDA, and a call that it made at this time could not yet have been seen. */
+bool cuda_source_was_blind_at(uint64_t tick);
 
 /* From the Python hook, with the GIL: torch.profiler is about to take CUPTI, or has finished. */
 void cuda_source_yield(void);

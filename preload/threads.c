@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "preload/host.h"
 #include "preload/identity.h"
 #include "preload/memory.h"
 #include "preload/recorder.h"
@@ -23,7 +24,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct writer *writers[LIMIT_THREADS];
 static struct writer *spare_writers[LIMIT_THREADS];
 static uint32_t spare_count;
-static _Atomic uint32_t live_count;
+static _Atomic uint32_t live_count, unclaimed_count;
 
 static pthread_key_t thread_end_key;
 static bool has_key;
@@ -33,23 +34,26 @@ struct writer *threads_writer(uint32_t ring)
     return writers[ring];
 }
 
-static void on_thread_end(void *unused)
+/* Returns whether it was the last in use. */
+static bool give_back(struct writer *writer)
 {
-    (void)unused;
-    struct writer *writer = thread_writer;
-    if (!writer)
-        return;
     if (!writers_paused)
         writer_note(writer, NOTE_THREAD_END, NULL, 0, NULL, 0);
-    thread_writer = NULL;
     writer->python_state = NULL;
     writer->tid = 0;
     pthread_mutex_lock(&lock);
     spare_writers[spare_count++] = writer;
     pthread_mutex_unlock(&lock);
+    return --live_count == 0;
+}
 
+static void on_thread_end(void *unused)
+{
+    (void)unused;
+    struct writer *writer = thread_writer;
+    thread_writer = NULL;
     /* A process ends with its last thread, as the child of a fork from a thread does. Ours must not keep it alive. */
-    if (--live_count == 0 && sender_pause() && live_count != 0)
+    if (writer && give_back(writer) && sender_pause() && live_count != 0)
         sender_resume();
 }
 
@@ -74,25 +78,84 @@ static struct writer *add_writer(void)
     return writer;
 }
 
-static struct writer *take_writer(void)
+static void start_afresh(struct writer *writer)
+{
+    writer->depth = writer->known_depth = 0;
+    writer->introduced = writer->in_hook = writer->has_dropped = writer->ranges_lost = false;
+    writer->out_of_step = true;
+    writer->limit = NULL;
+}
+
+static struct writer *take_writer(pid_t tid, bool is_for_other_thread)
 {
     pthread_mutex_lock(&lock);
     if (!has_key)
         has_key = pthread_key_create(&thread_end_key, on_thread_end) == 0;
     struct writer *writer = !has_key ? NULL : spare_count ? spare_writers[--spare_count] : add_writer();
+    if (writer) {
+        start_afresh(writer);
+        writer->tid = tid;
+        writer->is_unclaimed = is_for_other_thread;
+        unclaimed_count += is_for_other_thread;
+    }
     pthread_mutex_unlock(&lock);
-    if (!writer)
-        return NULL;
-
-    writer->depth = writer->known_depth = 0;
-    writer->introduced = writer->in_hook = writer->ranges_lost = false;
-    writer->out_of_step = true;
-    writer->limit = NULL;
-    writer->tid = (pid_t)syscall(SYS_gettid);
-    pthread_setspecific(thread_end_key, writer);
-    if (live_count++ == 0)
+    if (writer && live_count++ == 0)
         sender_resume();
     return writer;
+}
+
+static struct writer *find_writer(pid_t tid)
+{
+    for (uint32_t ring = 0, count = shared.header->ring_count; ring < count; ring++)
+        if (writers[ring]->tid == tid)
+            return writers[ring];
+    return NULL;
+}
+
+/* Returns false if it has an owner already. */
+static bool claim(struct writer *writer)
+{
+    pthread_mutex_lock(&lock);
+    bool was_unclaimed = writer->is_unclaimed;
+    writer->is_unclaimed = false;
+    unclaimed_count -= was_unclaimed;
+    pthread_mutex_unlock(&lock);
+    return was_unclaimed;
+}
+
+static struct writer *writer_for_this_thread(void)
+{
+    pid_t tid = (pid_t)syscall(SYS_gettid);
+    struct writer *writer = unclaimed_count ? find_writer(tid) : NULL;
+    if (!writer || !claim(writer))
+        writer = take_writer(tid, false);
+    if (writer)
+        pthread_setspecific(thread_end_key, writer);
+    return writer;
+}
+
+struct writer *threads_borrow_writer(pid_t tid)
+{
+    struct writer *writer = find_writer(tid);
+    return writer ? writer : take_writer(tid, true);
+}
+
+void threads_end_departed(void)
+{
+    for (uint32_t ring = 0; unclaimed_count && ring < shared.header->ring_count; ring++) {
+        pid_t tid = writers[ring]->tid;
+        if (tid && !host_thread_exists(tid) && claim(writers[ring]))
+            give_back(writers[ring]);
+    }
+}
+
+void threads_reset(void)
+{
+    for (uint32_t ring = 0, count = shared.header->ring_count; ring < count; ring++) {
+        start_afresh(writers[ring]);
+        writers[ring]->last_tick = 0;
+        writers[ring]->python_state = NULL;
+    }
 }
 
 struct writer *writer_for_new_thread(void)
@@ -101,7 +164,7 @@ struct writer *writer_for_new_thread(void)
         return NULL;
     int saved_errno = errno;
     if (!thread_writer && !thread_was_refused && session_ensure_started()) {
-        thread_writer = take_writer();
+        thread_writer = writer_for_this_thread();
         thread_was_refused = !thread_writer;
     }
     if (thread_was_refused)
@@ -121,7 +184,7 @@ void threads_forget(void)
 {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     spare_count = 0;
-    live_count = 0;
+    live_count = unclaimed_count = 0;
     thread_writer = NULL;
     thread_was_refused = false;
 }

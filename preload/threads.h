@@ -12,5 +12,14 @@ extern _Atomic uint32_t threads_connection;
 /* Makes every thread introduce itself and restate its stack at its next event. */
 void threads_restate(void);
 
+/* While the writers are paused: the writer of any thread, made if need be, or NULL. */
+struct writer *threads_borrow_writer(pid_t tid);
+
+/* Takes back the writers that were made for threads which ended without ever using them. */
+void threads_end_departed(void);
+
+/* Between runs, while the writers are paused: each starts the next with an empty stack, and tells it the time. */
+void threads_reset(void);
+
 /* In a fork child. */
 void threads_forget(void);

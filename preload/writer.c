@@ -99,8 +99,9 @@ static bool restate(struct writer *writer)
     if (writer->ranges_lost && !append_numbers(writer, NOTE_RANGES_LOST, 0, 0, 0))
         return false;
     writer->ranges_lost = false;
-    if (!append_numbers(writer, NOTE_STACK_CUT, 1, writer->known_depth, 0))
+    if (!append_numbers(writer, NOTE_STACK_CUT, 2, writer->known_depth, writer->has_dropped))
         return false;
+    writer->has_dropped = false;
     for (; writer->known_depth < kept_depth(writer); writer->known_depth++) {
         const struct open_frame *frame = &writer->frames[writer->known_depth];
         if (!append_numbers(writer, NOTE_OPEN_FRAME, 2, frame->name, frame->line))
@@ -121,11 +122,17 @@ static bool write_record(struct writer *writer, uint32_t op, uint32_t extra, con
         writer->out_of_step = true;
         writer->known_depth = 0;
     }
+    if (atomic_load_explicit(&writer->doubted_from, memory_order_relaxed)) {
+        uint32_t trusted = atomic_exchange(&writer->doubted_from, 0) - 1;
+        fall_out_of_step(writer);
+        writer->known_depth = trusted < writer->known_depth ? trusted : writer->known_depth;
+    }
     if ((!writer->out_of_step || restate(writer)) && append(writer, op, extra, args, arg_count, text)) {
         atomic_store_explicit(&writer->limit, writer->block_end - TIME_NOTE_WORDS, memory_order_relaxed);
         return true;
     }
     recorder_count_loss(LOSS_RING_FULL, 1);
+    writer->has_dropped = true;
     fall_out_of_step(writer);
     return false;
 }

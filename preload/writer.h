@@ -36,14 +36,17 @@ struct writer {
     uint64_t *block_end;
     const void *deepest;  /* past LIMIT_STACK_DEPTH: the identity of the innermost frame that has one */
     bool introduced;      /* the collector has been told which thread this is */
-    bool out_of_step;     /* records were dropped, and the collector has yet to be told the stack */
+    bool out_of_step;     /* the collector has yet to be told the stack */
+    bool has_dropped;     /* because records were dropped */
     bool ranges_lost;     /* some of them were pushes or pops */
     uint32_t known_depth; /* while out of step: how many frames the collector still has right */
     uint32_t connection;  /* the connection that the thread last introduced itself on */
+    bool is_unclaimed;    /* made for a thread that has yet to use it. Under the lock of threads.c */
 
     /* Read by the sender. */
     _Atomic pid_t tid;             /* 0 while no thread has this writer */
     void *_Atomic python_state;    /* the thread's PyThreadState */
+    _Atomic uint32_t doubted_from; /* see writer_doubt_frames_above(). 0: none */
     _Atomic bool refers_to_others; /* see writer_send_last() */
 
     uint64_t line_cache[LINE_CACHE_SIZE];
@@ -68,6 +71,15 @@ void writer_cut_stack(struct writer *writer, uint32_t depth);
 
 /* Opens a frame whose entry was not seen. */
 void writer_open_frame(struct writer *writer, struct open_frame frame);
+
+/* For the sender, before it tells the collector something of its own about the stack above `depth`. The thread's next
+ * event then states that part again. */
+static inline void writer_doubt_frames_above(struct writer *writer, uint32_t depth)
+{
+    if (!writer->doubted_from || depth + 1 < writer->doubted_from)
+        writer->doubted_from = depth + 1;
+    writer->limit = NULL;
+}
 
 /* Call before writing notes that refer to events of other threads, as GPU records do to their launches. The collector
  * then gets those events first. */

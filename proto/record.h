@@ -32,7 +32,7 @@ enum note_type {
     NOTE_PAD,          /* Only in rings: the rest of the block is unused */
     NOTE_THREAD,       /* tid; its name, if known. The ring now belongs to this thread */
     NOTE_THREAD_END,   /* */
-    NOTE_STACK_CUT,    /* depth. Frames above it ended unseen */
+    NOTE_STACK_CUT,    /* depth, records were dropped since the last event. Frames above it ended unseen */
     NOTE_OPEN_FRAME,   /* name, calling line. A frame that began unseen, and is not counted as a call */
     NOTE_RANGES_LOST,  /* Pushes or pops were dropped, so the open ranges can no longer be paired */
     NOTE_SAMPLE,       /* line, asleep. Where the innermost frame of a silent thread is */

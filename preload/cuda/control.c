@@ -7,6 +7,7 @@
 #include "preload/cuda/callbacks.h"
 #include "preload/cuda/status.h"
 #include "preload/cuda/tracing.h"
+#include "preload/identity.h"
 #include "preload/recorder.h"
 
 #define FLUSH_PERIOD_NS (200 * NS_PER_MS)
@@ -30,13 +31,13 @@ enum phase {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed;
 static _Atomic enum phase phase;
-static bool has_thread, has_called_cupti, is_exiting;
+static bool has_thread, has_condition, has_called_cupti, is_exiting, is_detached;
 static bool is_busy; /* a thread is in CUPTI, and will set the phase when it is done */
 static bool other_tool_gave_up_waiting;
 static unsigned other_tools, last_other_tool, refusals;
 
 static _Atomic bool is_child_of_cupti_user;
-static _Atomic uint64_t busy_since_ns;
+static _Atomic uint64_t busy_since_ns, blind_until_tick;
 static _Thread_local bool is_calling_cupti __attribute__((tls_model("initial-exec")));
 
 static void begin_calls(void)
@@ -83,7 +84,10 @@ static void report_gap(void)
 
 static void report_refusal(void)
 {
-    if (!last_other_tool)
+    if (!last_other_tool && library_is_injected())
+        cuda_status_alarm("another tool has subscribed to CUPTI, such as Nsight, or torch.profiler earlier in the job: "
+                          "TEARDOWN_CUPTI=1 makes that one let go");
+    else if (!last_other_tool)
         cuda_status_alarm("another tool has subscribed to CUPTI (such as Nsight or cuda-gdb): run without it");
     else if (last_other_tool == TOOL_TORCH_PROFILER && ++refusals == RELEASE_PERIODS)
         cuda_status_problem("libprof stepped aside for torch.profiler, which kept CUPTI after it had finished: set "
@@ -153,16 +157,25 @@ static void start_if_driver_is_up(void)
     pthread_mutex_unlock(&lock);
     bool is_up = driver_is_initialised();
     pthread_mutex_lock(&lock);
-    if (!is_up || phase != PHASE_AWAITING_DRIVER || is_busy || is_exiting)
+    if (!is_up || phase != PHASE_AWAITING_DRIVER || is_busy || is_exiting || is_detached)
         return;
-    cuda_status_problem("GPU tracing began late, because the driver did not call libprof: see that "
-                        "CUDA_INJECTION64_PATH is unset when the job starts");
+    if (!identity.is_attached)
+        cuda_status_problem("GPU tracing began late, because the driver did not call libprof: see that "
+                            "CUDA_INJECTION64_PATH is unset when the job starts");
+    blind_until_tick = UINT64_MAX;
     start_unless_wanted_by_another();
+    if (phase == PHASE_TRACING)
+        blind_until_tick = clock_tick(identity.uses_tsc);
 }
 
 static bool must_leave_cupti(void)
 {
-    return phase == PHASE_TRACING && !is_busy && (is_exiting || other_tools);
+    return phase == PHASE_TRACING && !is_busy && (is_exiting || is_detached || other_tools);
+}
+
+static bool has_detached(void)
+{
+    return is_detached && !is_busy && phase != PHASE_TRACING;
 }
 
 static void leave_cupti(void)
@@ -174,7 +187,7 @@ static void leave_cupti(void)
     else
         tracing_stop(is_late);
     end_calls(is_end ? PHASE_OVER : PHASE_ASIDE);
-    if (!is_end)
+    if (!is_end && !is_detached)
         report_gap();
 }
 
@@ -195,15 +208,16 @@ static void flush(void)
 static void *run(void *unused)
 {
     pthread_mutex_lock(&lock);
-    while (phase != PHASE_OVER) {
-        uint64_t deadline_ns = monotonic_ns() + FLUSH_PERIOD_NS;
+    /* The first try at a late start comes at once. */
+    for (uint64_t wait_ns = 0; phase != PHASE_OVER && !has_detached(); wait_ns = FLUSH_PERIOD_NS) {
+        uint64_t deadline_ns = monotonic_ns() + wait_ns;
         bool was_wanted = other_tools != 0;
-        while (!must_leave_cupti() && wait_until(deadline_ns))
+        while (!must_leave_cupti() && !has_detached() && wait_until(deadline_ns))
             was_wanted |= other_tools != 0;
 
         if (must_leave_cupti())
             leave_cupti();
-        else if (is_busy || is_exiting)
+        else if (is_busy || is_exiting || is_detached)
             continue;
         else if (phase == PHASE_TRACING)
             flush();
@@ -213,6 +227,9 @@ static void *run(void *unused)
                  !other_tools) /* a whole period lets a tool finish clearing up */
             start();
     }
+    if (phase != PHASE_OVER)
+        phase = PHASE_UNUSED;
+    has_thread = false;
     pthread_mutex_unlock(&lock);
     return unused;
 }
@@ -221,11 +238,13 @@ static bool ensure_thread(void)
 {
     if (has_thread)
         return true;
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&changed, &attributes);
-    pthread_condattr_destroy(&attributes);
+    if (!has_condition) {
+        pthread_condattr_t attributes;
+        pthread_condattr_init(&attributes);
+        pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+        has_condition = pthread_cond_init(&changed, &attributes) == 0;
+        pthread_condattr_destroy(&attributes);
+    }
 
     pthread_t thread;
     int error = own_thread_start(&thread, "libprof-cuda", run, NULL);
@@ -244,7 +263,7 @@ void control_start_now(void)
     if (is_child_of_cupti_user)
         return;
     pthread_mutex_lock(&lock);
-    if (phase <= PHASE_AWAITING_DRIVER && !is_busy && !is_exiting && ensure_thread())
+    if (phase <= PHASE_AWAITING_DRIVER && !is_busy && !is_exiting && !is_detached && ensure_thread())
         start_unless_wanted_by_another();
     pthread_mutex_unlock(&lock);
 }
@@ -252,7 +271,7 @@ void control_start_now(void)
 void control_start_late(void)
 {
     pthread_mutex_lock(&lock);
-    if (phase == PHASE_UNUSED && !is_child_of_cupti_user)
+    if (phase == PHASE_UNUSED && !is_child_of_cupti_user && !is_detached)
         ensure_thread();
     pthread_mutex_unlock(&lock);
 }
@@ -286,6 +305,30 @@ void control_step_back(enum other_tool tool)
     pthread_mutex_unlock(&lock);
 }
 
+void control_detach(void)
+{
+    pthread_mutex_lock(&lock);
+    is_detached = true;
+    bool has_left = wait_until_cupti_is_left();
+    pthread_mutex_unlock(&lock);
+    if (!has_left)
+        cuda_status_problem("CUPTI was stuck when recording ended, so the last GPU records are missing");
+}
+
+bool control_rearm(void)
+{
+    pthread_mutex_lock(&lock);
+    is_detached = false;
+    bool can_trace = phase != PHASE_OVER;
+    pthread_mutex_unlock(&lock);
+    return can_trace;
+}
+
+uint64_t control_blind_until(void)
+{
+    return blind_until_tick;
+}
+
 void control_check_progress(void)
 {
     static uint64_t reported_since_ns;
@@ -308,7 +351,7 @@ void control_reset_in_child(void)
     is_child_of_cupti_user |= has_called_cupti || phase > PHASE_AWAITING_DRIVER;
     pthread_mutex_init(&lock, NULL);
     phase = PHASE_UNUSED;
-    has_thread = is_busy = false;
-    busy_since_ns = 0;
+    has_thread = has_condition = is_busy = false;
+    busy_since_ns = blind_until_tick = 0;
     callbacks_reset_in_child();
 }

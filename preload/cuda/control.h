@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 enum other_tool {
     TOOL_TORCH_PROFILER = 1, /* announced from Python */
@@ -23,6 +24,14 @@ void control_step_aside(enum other_tool tool);
 
 /* That tool has finished. Tracing resumes once CUPTI is free. */
 void control_step_back(enum other_tool tool);
+
+/* Leaves CUPTI and ends the thread, and returns when that is done or has taken too long. Nothing starts tracing again
+ * until control_rearm(), which returns false if a fault has ended it for good. */
+void control_detach(void);
+bool control_rearm(void);
+
+/* The tick at which a late start began to see the job's calls: UINT64_MAX if it has not, and 0 without such a start. */
+uint64_t control_blind_until(void);
 
 /* Reports a CUPTI call that does not return. Does not block. */
 void control_check_progress(void);

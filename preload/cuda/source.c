@@ -17,11 +17,12 @@ enum {
     MAX_DESCRIPTORS_SEARCHED = 1024
 };
 
-static bool is_fork_child, has_driver_library;
+static _Atomic bool is_fork_child, has_driver_library, driver_has_called;
 
 static void reset_in_child(void)
 {
     is_fork_child = true;
+    driver_has_called = false;
     cuda_status_reset_in_child();
     control_reset_in_child();
 }
@@ -44,7 +45,8 @@ static bool driver_is_on_library_path(void)
 void cuda_source_load(void)
 {
     int saved_errno = errno;
-    setenv("CUDA_INJECTION64_PATH", library_path(), 0);
+    if (!library_is_injected())
+        setenv("CUDA_INJECTION64_PATH", library_path(), 0);
     has_driver_library = driver_is_on_library_path(); /* here, since the environment is not safe to read later */
     pthread_atfork(NULL, NULL, reset_in_child);
     errno = saved_errno;
@@ -54,6 +56,7 @@ void cuda_source_load(void)
 LIBPROF_EXPORT int InitializeInjection(void)
 {
     int saved_errno = errno;
+    driver_has_called = true;
     if (source_is_wanted(PB__SOURCE__SOURCE_CUDA) && recorder_writer())
         control_start_now();
     errno = saved_errno;
@@ -97,6 +100,10 @@ void cuda_source_poll(void)
         return;
     if (control_has_begun()) {
         control_check_progress();
+    } else if (writers_paused) {
+        return;
+    } else if (driver_has_called) {
+        control_start_late();
     } else if (!machine_has_driver()) {
         cuda_status_idle("no NVIDIA driver on this machine");
     } else {
@@ -105,6 +112,23 @@ void cuda_source_poll(void)
         if (!is_fork_child && has_gpu_device_open())
             control_start_late();
     }
+}
+
+void cuda_source_attach(bool inherits_gpu)
+{
+    is_fork_child |= inherits_gpu;
+    if (control_rearm())
+        cuda_status_reset("the recording ended before GPU tracing could begin");
+}
+
+void cuda_source_detach(void)
+{
+    control_detach();
+}
+
+bool cuda_source_was_blind_at(uint64_t tick)
+{
+    return tick < control_blind_until();
 }
 
 void cuda_source_yield(void)

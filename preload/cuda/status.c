@@ -69,6 +69,16 @@ void cuda_status_alarm(const char *format, ...)
     va_end(arguments);
 }
 
+void cuda_status_reset(const char *reason)
+{
+    pthread_mutex_lock(&lock);
+    idle_reason = reason;
+    has_data = false;
+    problem[0] = '\0';
+    publish();
+    pthread_mutex_unlock(&lock);
+}
+
 void cuda_status_reset_in_child(void)
 {
     pthread_mutex_init(&lock, NULL);

@@ -13,4 +13,7 @@ void cuda_status_problem(const char *format, ...) __attribute__((format(printf, 
 /* The same, and a line on stderr. */
 void cuda_status_alarm(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* For a new run. */
+void cuda_status_reset(const char *idle_reason);
+
 void cuda_status_reset_in_child(void);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <wchar.h>
 
+#include "preload/host.h"
 #include "preload/nvtx/abi.h"
 #include "preload/nvtx/nccl.h"
 #include "preload/nvtx/strings.h"
@@ -39,7 +40,9 @@ static _Atomic uint32_t announced_generation;
 
 static struct writer *nvtx_writer(void)
 {
-    struct writer *writer = recorder_writer();
+    struct writer *writer = source_is_wanted(PB__SOURCE__SOURCE_NVTX) ? recorder_writer() : NULL;
+    if (writer && library_is_injected())
+        return python_has_recorded_nvtx(writer) ? NULL : writer;
     if (writer && atomic_load_explicit(&announced_generation, memory_order_relaxed) != names_generation) {
         announced_generation = names_generation;
         source_set_state(PB__SOURCE__SOURCE_NVTX, PB__SOURCE_STATE__SOURCE_RECORDING, "");
@@ -314,6 +317,13 @@ LIBPROF_EXPORT int InitializeInjectionNvtx2(const void *(*get_export_table)(uint
 void nvtx_source_load(void)
 {
     int saved_errno = errno;
+    if (library_is_injected()) {
+        host_add_variable(INJECTION_VARIABLE, library_path());
+        source_set_state(PB__SOURCE__SOURCE_NVTX, PB__SOURCE_STATE__SOURCE_PARTIAL,
+                         "of libraries that used it before the attach, such as NCCL, only the pushes, pops and marks "
+                         "of torch.cuda.nvtx are recorded: start the job with LIBPROF=standby to see the rest");
+        return;
+    }
     setenv(INJECTION_VARIABLE, library_path(), 0);
     const char *receiver = getenv(INJECTION_VARIABLE);
     if (receiver && !strstr(basename(receiver), "libprof"))

@@ -143,3 +143,10 @@ py_object *python_none(void)
     py.Py_IncRef(py.none);
     return py.none;
 }
+
+bool python_succeeded(py_object *result)
+{
+    py.Py_DecRef(result);
+    py.PyErr_Clear();
+    return result != NULL;
+}

@@ -33,6 +33,12 @@ enum {
     X(py_object *, PySys_GetObject, (const char *))                                                                    \
     X(py_thread *, PyThreadState_Get, (void))                                                                          \
     X(py_thread *, PyGILState_GetThisThreadState, (void))                                                              \
+    X(int, PyGILState_Ensure, (void))                                                                                  \
+    X(void, PyGILState_Release, (int))                                                                                 \
+    X(py_thread *, PyInterpreterState_ThreadHead, (py_interpreter *))                                                  \
+    X(py_object *, Py_BuildValue, (const char *, ...))                                                                 \
+    X(py_object *, PyObject_Call, (py_object *, py_object *, py_object *))                                             \
+    X(int, PyObject_IsTrue, (py_object *))                                                                             \
     X(int, PyGILState_Check, (void))                                                                                   \
     X(py_interpreter *, PyInterpreterState_Main, (void))                                                               \
     X(py_evaluator *, _PyInterpreterState_GetEvalFrameFunc, (py_interpreter *))                                        \
@@ -121,6 +127,9 @@ static inline size_t python_argument_count(size_t count)
 {
     return count << 1 >> 1;
 }
+
+/* Takes over the result of a call, which may be NULL, and returns whether there was one. Leaves no exception set. */
+bool python_succeeded(py_object *result);
 
 /* A new reference to None, for a callback to return. */
 py_object *python_none(void);

@@ -8,7 +8,9 @@
 #include "preload/python/code.h"
 #include "preload/python/hooks.h"
 #include "preload/python/python.h"
+#include "preload/session.h"
 #include "preload/sources.h"
+#include "preload/standby.h"
 
 /* The start of an entry in CPython's private list of audit hooks. */
 struct audit_entry {
@@ -19,27 +21,17 @@ struct audit_entry {
 static struct audit_entry **audit_list;
 static bool is_waiting_for_gil;
 
-static void give_up(const char *problem)
-{
-    log_line("Python frames are not recorded: %s", problem);
-    source_set_state(PB__SOURCE__SOURCE_PYTHON, PB__SOURCE_STATE__SOURCE_FAILED, problem);
-}
-
-bool python_hooks_install(void)
+/* With the GIL. */
+static void begin(void)
 {
     struct saved_error saved = python_error_save();
-    code_extra_index = py.request_code_extra(NULL);
-    const char *problem = "other tools have taken every slot in Python's code objects";
-    if (code_extra_index >= 0) {
-        garbage_hook_install();
-        problem = py.minor < 12 ? evaluator_hook_install() : monitoring_hook_install();
+    if (settings.mode == MODE_STANDBY) {
+        python_listen_in_children();
+        standby_listen();
+    } else if (python_hooks_install() == HOOK_SLOT_BUSY) {
+        python_give_up("another tool has replaced Python's frame evaluator");
     }
-    if (problem)
-        give_up(problem);
-    else
-        source_set_state(PB__SOURCE__SOURCE_PYTHON, PB__SOURCE_STATE__SOURCE_RECORDING, NULL);
     python_error_restore(saved);
-    return !problem;
 }
 
 static int on_audit_event(const char *event, py_object *args, void *data)
@@ -57,7 +49,7 @@ static int on_audit_event(const char *event, py_object *args, void *data)
             break;
         }
     }
-    python_hooks_install();
+    begin();
     return 0;
 }
 
@@ -80,7 +72,7 @@ static void add_audit_hook(void)
         memcpy(before, runtime, words * sizeof(void *));
 
     if (py.PySys_AddAuditHook(on_audit_event, NULL) != 0)
-        give_up("Python refused an audit hook");
+        python_give_up("Python refused an audit hook");
 
     size_t changes = 0;
     for (size_t i = 0; before && i < words; i++)
@@ -96,7 +88,7 @@ __attribute__((visibility("default"))) void libprof_hook_python(void)
 {
     if (is_waiting_for_gil) {
         is_waiting_for_gil = false;
-        python_hooks_install();
+        begin();
     }
 }
 
@@ -104,10 +96,10 @@ void python_source_load(void)
 {
     /* Forks need the API even where frames are not wanted. */
     const char *problem = python_api_load();
-    if (!source_is_wanted(PB__SOURCE__SOURCE_PYTHON))
+    if (settings.mode == MODE_ON && !source_is_wanted(PB__SOURCE__SOURCE_PYTHON))
         return;
     if (problem)
-        give_up(problem);
+        python_give_up(problem);
     else if (py.Py_IsInitialized())
         is_waiting_for_gil = true;
     else

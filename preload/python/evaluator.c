@@ -12,7 +12,8 @@ enum {
 
 static _Thread_local uintptr_t stack_floor __attribute__((tls_model("initial-exec")));
 
-/* Both under the GIL. */
+/* All under the GIL. */
+static bool is_removed;
 static enum {
     SLOT_NOT_LEFT,
     SLOT_LENT,
@@ -93,6 +94,9 @@ __attribute__((noinline)) static void record_pending_exception(struct writer *wr
 static py_object *evaluate(py_thread *thread, py_frame *frame, int throwing)
 {
     struct writer *writer = recorder_writer();
+    /* Removed while torch.compile had the slot, which has since given it back to us. */
+    if (__builtin_expect(!writer && is_removed, 0))
+        evaluator_hook_remove();
     if ((!writer || writer->depth > DEPTH_THAT_FITS_ANY_STACK) && stack_is_low())
         return evaluate_unhooked(thread, frame, throwing);
 
@@ -125,11 +129,18 @@ static py_object *evaluate(py_thread *thread, py_frame *frame, int throwing)
     return result;
 }
 
-const char *evaluator_hook_install(void)
+bool evaluator_hook_install(void)
 {
     /* torch.compile chains to a hook that was there first. Chaining the other way round has crashed. */
     interpreter = py.PyInterpreterState_Main();
-    return replace_evaluator(py._PyEval_EvalFrameDefault, evaluate)
-               ? NULL
-               : "another tool has replaced Python's frame evaluator";
+    is_removed = false;
+    return replace_evaluator(py._PyEval_EvalFrameDefault, evaluate) || replace_evaluator(evaluate, evaluate);
+}
+
+void evaluator_hook_remove(void)
+{
+    is_removed = true;
+    slot_state = SLOT_NOT_LEFT;
+    if (interpreter)
+        replace_evaluator(evaluate, py._PyEval_EvalFrameDefault);
 }

@@ -5,6 +5,7 @@
 #include "preload/python/hooks.h"
 #include "preload/python/layout.h"
 #include "preload/python/python.h"
+#include "preload/standby.h"
 
 static void (*after_fork)(void);
 static const py_frame *forking_frame;
@@ -42,6 +43,31 @@ static int on_pending_call(void *unused)
 void python_become_child(void)
 {
     evaluator_hook_return_in_child();
+    errand_forget();
+}
+
+static py_object *listen_in_child(py_object *self, py_object *const *args, size_t count, py_object *keywords)
+{
+    (void)self, (void)args, (void)count, (void)keywords;
+    standby_listen();
+    return python_none();
+}
+
+/* Not from our own fork handler, which also runs in children that are about to exec, and may not start a thread. */
+void python_listen_in_children(void)
+{
+    static bool is_registered;
+    if (is_registered)
+        return;
+    is_registered = true;
+    py_object *posix = py.PyDict_GetItemString(py.PyImport_GetModuleDict(), "posix");
+    py_object *register_at_fork = python_attribute(posix, "register_at_fork"), *no_arguments = py.Py_BuildValue("()");
+    py_object *keywords = py.Py_BuildValue("{sN}", "after_in_child", python_callback_new(listen_in_child));
+    if (register_at_fork && no_arguments && keywords)
+        python_succeeded(py.PyObject_Call(register_at_fork, no_arguments, keywords));
+    py.Py_DecRef(keywords);
+    py.Py_DecRef(no_arguments);
+    python_succeeded(register_at_fork);
 }
 
 void python_call_after_fork(void (*function)(void))

@@ -15,7 +15,7 @@ uint16_t frames_find_line(uint64_t *cache_slot, uint64_t key, const py_frame *fr
     return (uint16_t)line;
 }
 
-static void repair_from(struct writer *writer, py_frame *const *frames, uint32_t count)
+static void repair_from(struct writer *writer, py_frame *const *frames, uint32_t count, bool reads_arguments)
 {
     uint32_t kept = 0, matched = 0;
     for (uint32_t depth = 0; depth < writer->depth && depth < LIMIT_STACK_DEPTH; depth++) {
@@ -34,14 +34,18 @@ static void repair_from(struct writer *writer, py_frame *const *frames, uint32_t
         const struct open_frame *caller = frames_top(writer);
         if (matched && caller && (caller->flags & FRAME_KEEPS_LINES))
             frame.line = frames_line(writer, frames[matched - 1], caller->name);
-        writer_open_frame(writer, frame);
+        frame.flags |= FRAME_BEGAN_UNSEEN;
+        if (reads_arguments && (frame.flags & FRAME_PROBE_MASK))
+            probe_open(writer, frame, frames[matched]);
+        else
+            writer_open_frame(writer, frame);
     }
 }
 
-void frames_repair(struct writer *writer, py_frame *innermost)
+static void repair(struct writer *writer, py_thread *thread, py_frame *innermost, bool reads_arguments)
 {
     int saved_errno = errno;
-    writer->python_state = py.PyThreadState_Get();
+    writer->python_state = thread;
     uint32_t count = 0;
     for (py_frame *frame = innermost; frame; frame = frame_visible(frame_previous(frame)))
         count++;
@@ -50,10 +54,20 @@ void frames_repair(struct writer *writer, py_frame *innermost)
         uint32_t depth = count;
         for (py_frame *frame = innermost; frame && depth; frame = frame_visible(frame_previous(frame)))
             frames[--depth] = frame;
-        repair_from(writer, frames, count);
+        repair_from(writer, frames, count, reads_arguments);
     }
     free(frames);
     errno = saved_errno;
+}
+
+void frames_repair(struct writer *writer, py_frame *innermost)
+{
+    repair(writer, py.PyThreadState_Get(), innermost, false);
+}
+
+void frames_state_running(struct writer *writer, py_thread *thread, py_frame *innermost)
+{
+    repair(writer, thread, innermost, true);
 }
 
 void frames_exit_slowly(struct writer *writer, const py_object *code, py_frame *caller)
@@ -76,4 +90,10 @@ uint32_t python_calling_line(struct writer *writer)
     const py_thread *thread = py.PyGILState_GetThisThreadState();
     const py_frame *frame = thread ? frame_visible(thread_frame(thread)) : NULL;
     return frame && frame_code(frame) == top->identity ? frames_line(writer, frame, top->name) : 0;
+}
+
+bool python_has_recorded_nvtx(struct writer *writer)
+{
+    const struct open_frame *top = frames_top(writer);
+    return top && (top->flags & FRAME_RECORDS_NVTX);
 }

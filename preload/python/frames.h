@@ -9,6 +9,9 @@
 /* Makes the writer's stack end in `innermost`, a visible frame or NULL. */
 void frames_repair(struct writer *writer, py_frame *innermost);
 
+/* The same for any thread, at an attach. It also reads what the frames' arguments still tell. */
+void frames_state_running(struct writer *writer, py_thread *thread, py_frame *innermost);
+
 uint16_t frames_find_line(uint64_t *cache_slot, uint64_t key, const py_frame *frame);
 
 /* The line that `frame` is at. `name` is the name of its code. */
@@ -31,7 +34,7 @@ static inline struct open_frame *frames_top(struct writer *writer)
 static inline bool frames_need_caller(struct writer *writer)
 {
     const struct open_frame *top = frames_top(writer);
-    return !top || (top->flags & FRAME_KEEPS_LINES);
+    return !top || (top->flags & (FRAME_KEEPS_LINES | FRAME_BEGAN_UNSEEN));
 }
 
 /* The calling line for a new frame. `caller` is the frame below it, which need not be visible. */

@@ -29,20 +29,46 @@ static py_object *on_collection(py_object *self, py_object *const *args, size_t 
     return python_none();
 }
 
-void garbage_hook_install(void)
+static py_object *gc_module(void)
 {
+    static py_object *gc;
+    if (gc)
+        return gc;
     py_object *modules = py.PyImport_GetModuleDict();
     bool was_imported = py.PyDict_GetItemString(modules, "gc") != NULL;
-    py_object *gc = py.PyImport_ImportModule("gc");
-    py_object *callbacks = python_attribute(gc, "callbacks");
-    py_object *callback = python_callback_new(on_collection);
-    if (callbacks && callback)
-        py.PyList_Append(callbacks, callback);
-    /* The list belongs to the interpreter, so the module can go again and leave sys.modules as it was. */
+    gc = py.PyImport_ImportModule("gc");
+    /* What it holds belongs to the interpreter, so sys.modules can be left as it was. */
     if (gc && !was_imported)
         py.PyDict_DelItemString(modules, "gc");
-    py.Py_DecRef(callback);
-    py.Py_DecRef(callbacks);
-    py.Py_DecRef(gc);
     py.PyErr_Clear();
+    return gc;
+}
+
+static py_object *installed_callback;
+
+void garbage_hook_install(void)
+{
+    py_object *callbacks = installed_callback ? NULL : python_attribute(gc_module(), "callbacks");
+    if (callbacks && (installed_callback = python_callback_new(on_collection)))
+        py.PyList_Append(callbacks, installed_callback);
+    python_succeeded(callbacks);
+}
+
+void garbage_hook_remove(void)
+{
+    py_object *callbacks = installed_callback ? python_attribute(gc_module(), "callbacks") : NULL;
+    if (callbacks)
+        python_succeeded(py.PyObject_CallMethod(callbacks, "remove", "(O)", installed_callback));
+    py.Py_DecRef(callbacks);
+    py.Py_DecRef(installed_callback);
+    installed_callback = NULL;
+}
+
+bool garbage_set_enabled(bool is_enabled)
+{
+    py_object *gc = gc_module(), *was_enabled = gc ? py.PyObject_CallMethod(gc, "isenabled", NULL) : NULL;
+    bool result = was_enabled && py.PyObject_IsTrue(was_enabled);
+    if (python_succeeded(was_enabled))
+        python_succeeded(py.PyObject_CallMethod(gc, is_enabled ? "enable" : "disable", NULL));
+    return result;
 }

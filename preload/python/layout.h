@@ -8,6 +8,7 @@
 #include "preload/python/api.h"
 
 enum {
+    THREAD_NEXT = 8,
     OBJECT_TYPE = 8,
     OBJECT_SIZE = 16,
     BYTES_DATA = 32,
@@ -41,7 +42,7 @@ enum {
 
 struct layout {
     int minor;
-    int thread_frame;
+    int thread_handle, thread_frame;
     int cframe_frame; /* -1 where the thread points straight at its frame */
     int frame_code, frame_previous, frame_instruction, frame_locals;
     int frame_owner; /* from 3.11, as are the last two of the code's */

@@ -10,7 +10,7 @@ enum {
     SPARE_ID = 5
 };
 
-static py_object *monitoring, *real_use_tool_id;
+static py_object *monitoring, *real_use_tool_id, *stand_in;
 static int tool_id = -1;
 static bool has_spare_id;
 
@@ -81,13 +81,6 @@ static const struct {
     {"PY_RETURN", on_return_checked}, {"PY_YIELD", on_return_checked}, {"PY_UNWIND", on_unwind_checked},
 };
 
-static bool succeeded(py_object *result)
-{
-    py.Py_DecRef(result);
-    py.PyErr_Clear();
-    return result != NULL;
-}
-
 static bool subscribe(int id, bool wanted)
 {
     py_object *events = python_attribute(monitoring, "events");
@@ -96,23 +89,24 @@ static bool subscribe(int id, bool wanted)
     for (size_t i = 0; i < COUNT_OF(EVENTS) && ok; i++) {
         int event = (int)python_take_integer(python_attribute(events, EVENTS[i].name));
         py_object *callback = wanted ? python_callback_new(EVENTS[i].callback) : python_none();
-        ok = callback && succeeded(py.PyObject_CallMethod(monitoring, "register_callback", "iiO", id, event, callback));
+        ok = callback &&
+             python_succeeded(py.PyObject_CallMethod(monitoring, "register_callback", "iiO", id, event, callback));
         py.Py_DecRef(callback);
         all |= wanted ? event : 0;
     }
     py.Py_DecRef(events);
-    return ok && succeeded(py.PyObject_CallMethod(monitoring, "set_events", "ii", id, all));
+    return ok && python_succeeded(py.PyObject_CallMethod(monitoring, "set_events", "ii", id, all));
 }
 
 static bool take_id(int id)
 {
-    return succeeded(py.PyObject_CallFunction(real_use_tool_id, "is", id, "libprof"));
+    return python_succeeded(py.PyObject_CallFunction(real_use_tool_id, "is", id, "libprof"));
 }
 
 static void release_id(int id)
 {
     subscribe(id, false);
-    succeeded(py.PyObject_CallMethod(monitoring, "free_tool_id", "i", id));
+    python_succeeded(py.PyObject_CallMethod(monitoring, "free_tool_id", "i", id));
 }
 
 /* From 3.13, CPython forgets a function's instruction events at the moment that two tools first share any event in it.
@@ -124,7 +118,7 @@ static void take_spare_id(void)
     py_object *events = has_spare_id ? python_attribute(monitoring, "events") : NULL;
     if (events) {
         int event = (int)python_take_integer(python_attribute(events, "PY_RESUME"));
-        succeeded(py.PyObject_CallMethod(monitoring, "set_events", "ii", SPARE_ID, event));
+        python_succeeded(py.PyObject_CallMethod(monitoring, "set_events", "ii", SPARE_ID, event));
     }
     py.Py_DecRef(events);
 }
@@ -171,18 +165,37 @@ static py_object *use_tool_id(py_object *self, py_object *args)
     return py.PyObject_CallObject(real_use_tool_id, args);
 }
 
+static void replace_use_tool_id(const py_object *expected, py_object *replacement)
+{
+    py_object *current = python_attribute(monitoring, "use_tool_id");
+    if (current && current == expected)
+        py.PyObject_SetAttrString(monitoring, "use_tool_id", replacement);
+    py.Py_DecRef(current);
+}
+
 const char *monitoring_hook_install(void)
 {
-    static const struct py_method stand_in = {"use_tool_id", use_tool_id, PY_METH_VARARGS, NULL};
-    monitoring = py.PySys_GetObject("monitoring");
-    py.Py_IncRef(monitoring);
-    real_use_tool_id = python_attribute(monitoring, "use_tool_id");
-    if (!real_use_tool_id)
+    static const struct py_method method = {"use_tool_id", use_tool_id, PY_METH_VARARGS, NULL};
+    if (!monitoring) {
+        monitoring = py.PySys_GetObject("monitoring");
+        py.Py_IncRef(monitoring);
+        real_use_tool_id = python_attribute(monitoring, "use_tool_id");
+        stand_in = py.PyCFunction_NewEx(&method, NULL, NULL);
+    }
+    if (!real_use_tool_id || !stand_in)
         return "this Python has no sys.monitoring";
-    py_object *function = py.PyCFunction_NewEx(&stand_in, NULL, NULL);
-    if (function)
-        py.PyObject_SetAttrString(monitoring, "use_tool_id", function);
-    py.Py_DecRef(function);
+    if (tool_id >= 0)
+        return NULL;
+    replace_use_tool_id(real_use_tool_id, stand_in);
     take_spare_id();
     return take_free_id(-1);
+}
+
+void monitoring_hook_remove(void)
+{
+    if (tool_id >= 0)
+        release_id(tool_id);
+    tool_id = -1;
+    release_spare_id_if_it_is(SPARE_ID);
+    replace_use_tool_id(stand_in, real_use_tool_id);
 }

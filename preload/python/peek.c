@@ -10,6 +10,7 @@
 enum {
     FRAME_BYTES = 112,
     CODE_BYTES = 208,
+    THREAD_HANDLE_BYTES = 1024, /* the part of a pthread_t's memory that holds its id */
     MAX_LINE_TABLE_BYTES = 256 << 10,
     MAX_TEXT_CHARACTERS = 1024
 };
@@ -55,9 +56,10 @@ static bool peek_frame(const py_frame **next, struct frame_copy *copy)
     return false;
 }
 
+/* Only threads of our own come here, and their stacks have room for the table. */
 static uint32_t peek_line(const struct frame_copy *copy)
 {
-    static uint8_t table[MAX_LINE_TABLE_BYTES];
+    uint8_t table[MAX_LINE_TABLE_BYTES];
     const void *bytes = pointer_at(copy->code, layout.code_lines);
     size_t length = (size_t)peek_pointer(bytes, OBJECT_SIZE);
     length = length < sizeof table ? length : sizeof table;
@@ -67,17 +69,45 @@ static uint32_t peek_line(const struct frame_copy *copy)
                              frame_offset((const py_frame *)copy->frame));
 }
 
-uint32_t python_peek_line(const struct writer *writer)
+/* The depth at which the writer has the thread's innermost frame, which is copied, or 0. Only frames that began unseen
+ * may lie above it, and only where their exits go unseen too. */
+static uint32_t peek_depth(const struct writer *writer, struct frame_copy *copy, uint32_t *writers_depth)
 {
     const py_frame *frame = peek_innermost(writer->python_state);
+    if (!frame || !peek(writers_depth, &writer->depth, 0, sizeof *writers_depth) ||
+        *writers_depth > LIMIT_STACK_DEPTH || !peek_frame(&frame, copy))
+        return 0;
+    struct open_frame open;
+    for (uint32_t depth = *writers_depth; depth && peek(&open, &writer->frames[depth - 1], 0, sizeof open); depth--) {
+        if (open.identity == frame_code((const py_frame *)copy->frame))
+            return depth;
+        if (py.minor >= 12 || !(open.flags & FRAME_BEGAN_UNSEEN))
+            break;
+    }
+    return 0;
+}
+
+struct peeked_place python_peek_place(const struct writer *writer)
+{
     struct frame_copy copy;
-    uint32_t depth;
-    struct open_frame top;
-    bool is_top = frame && peek(&depth, &writer->depth, 0, sizeof depth) && depth - 1 < LIMIT_STACK_DEPTH &&
-                  peek(&top, &writer->frames[depth - 1], 0, sizeof top) && peek_frame(&frame, &copy) &&
-                  top.identity == frame_code((const py_frame *)copy.frame);
-    uint32_t line = is_top ? peek_line(&copy) : 0;
-    return line <= LIMIT_LINE ? line : 0;
+    uint32_t writers_depth = 0, depth = peek_depth(writer, &copy, &writers_depth);
+    if (!depth)
+        return (struct peeked_place){.instruction = -1};
+    uint32_t line = peek_line(&copy);
+    return (struct peeked_place){line <= LIMIT_LINE ? line : 0, frame_offset((const py_frame *)copy.frame),
+                                 depth < writers_depth ? depth : 0};
+}
+
+const py_thread *python_peek_next_thread(const py_thread *thread)
+{
+    return peek_pointer(thread, THREAD_NEXT);
+}
+
+void *python_peek_thread_handle(const py_thread *thread)
+{
+    uint8_t start[THREAD_HANDLE_BYTES];
+    const void *handle = peek_pointer(thread, layout.thread_handle);
+    return peek(start, handle, 0, sizeof start) ? (void *)handle : NULL;
 }
 
 /* Not wcrtomb(), which follows the job's locale. */
@@ -124,15 +154,16 @@ Pb__StackFrame *stack_frame_new(struct scratch *scratch)
     return frame;
 }
 
-void python_peek_stack(const py_thread *thread, Pb__ThreadStack *stack, struct scratch *scratch)
+const void *const *python_peek_stack(const py_thread *thread, Pb__ThreadStack *stack, struct scratch *scratch)
 {
     enum {
         MAX_FRAMES = 1024
     };
     Pb__StackFrame **frames = scratch_take(scratch, MAX_FRAMES * sizeof *frames);
+    const void **codes = scratch_take(scratch, MAX_FRAMES * sizeof *codes);
     size_t first = MAX_FRAMES;
     struct frame_copy copy;
-    for (const py_frame *next = peek_innermost(thread); frames && first && peek_frame(&next, &copy);) {
+    for (const py_frame *next = peek_innermost(thread); frames && codes && first && peek_frame(&next, &copy);) {
         Pb__StackFrame *frame = stack_frame_new(scratch);
         if (!frame)
             break;
@@ -142,7 +173,9 @@ void python_peek_stack(const py_thread *thread, Pb__ThreadStack *stack, struct s
         PB_SET(frame->name, line, (uint32_t)int_at(copy.code, layout.code_first_line));
         PB_SET(frame->name, origin, code_origin((const char *)frame->name->file.data));
         frames[--first] = frame;
+        codes[first] = frame_code((const py_frame *)copy.frame);
     }
     stack->frames = frames ? frames + first : NULL;
     stack->n_frames = MAX_FRAMES - first;
+    return codes ? codes + first : NULL;
 }

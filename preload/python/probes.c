@@ -18,7 +18,7 @@ struct probe_call {
 struct rule {
     const char *file;      /* a pattern for fnmatch() */
     const char *functions; /* each between spaces */
-    const char *argument;
+    const char *argument;  /* NULL: none */
     void (*at_entry)(struct probe_call call);
     void (*at_exit)(struct writer *writer); /* runs if at_entry is NULL or sets FRAME_PROBE_AT_EXIT */
     const char *option;                     /* a second argument, which the function need not have */
@@ -154,6 +154,32 @@ static void name_thread(struct probe_call call)
     py.Py_DecRef(name);
 }
 
+/* An injected library comes too late for NVTX's own calls, which have long since been made to do nothing. */
+static bool stands_in_for_nvtx(struct probe_call call)
+{
+    bool stands_in = library_is_injected() && source_is_wanted(PB__SOURCE__SOURCE_NVTX);
+    call.frame->flags |= stands_in ? FRAME_RECORDS_NVTX : 0;
+    return stands_in;
+}
+
+static void push_nvtx(struct probe_call call)
+{
+    if (stands_in_for_nvtx(call))
+        note_text(call.writer, NOTE_RANGE_PUSH, DOMAIN_NVTX_DEFAULT, call.argument);
+}
+
+static void pop_nvtx(struct probe_call call)
+{
+    if (stands_in_for_nvtx(call))
+        writer_note(call.writer, NOTE_RANGE_POP, &(uint64_t){DOMAIN_NVTX_DEFAULT}, 1, NULL, 0);
+}
+
+static void mark_nvtx(struct probe_call call)
+{
+    if (stands_in_for_nvtx(call))
+        note_text(call.writer, NOTE_MARK, DOMAIN_NVTX_DEFAULT, call.argument);
+}
+
 static const char COLLECTIVES[] =
     " all_reduce all_reduce_coalesced broadcast reduce all_gather all_gather_single all_gather_into_tensor"
     " all_gather_coalesced gather gather_single scatter reduce_scatter reduce_scatter_single reduce_scatter_tensor"
@@ -166,6 +192,9 @@ static const struct rule RULES[] = {
     {"*/torch/autograd/profiler.py", " _prepare_trace ", "self", yield_cupti, NULL, NULL},
     {"*/torch/profiler/_cuspy/core.py", " _subscribe_locked ", "self", yield_cupti, NULL, NULL},
     {"*/torch/profiler/_cuspy/core.py", " _release_subscriber_if_idle ", "self", NULL, reclaim_cupti, NULL},
+    {"*/torch/cuda/nvtx.py", " range_push ", "msg", push_nvtx, NULL, NULL},
+    {"*/torch/cuda/nvtx.py", " range_pop ", NULL, pop_nvtx, NULL, NULL},
+    {"*/torch/cuda/nvtx.py", " mark ", "msg", mark_nvtx, NULL, NULL},
     {"*lightning*/profilers/*.py", " start ", "action_name", start_action, NULL, NULL},
     {"*lightning*/profilers/*.py", " stop ", "action_name", stop_action, NULL, NULL},
     {"*/torch/optim/optimizer.py", " wrapper ", "args", identify_optimizer, NULL, NULL},
@@ -204,6 +233,8 @@ static ssize_t index_among(py_object *code, const char *attribute, const char *w
 
 static ssize_t local_named(py_object *code, const char *name)
 {
+    if (!name)
+        return -1;
     ssize_t local_count, cell_count;
     ssize_t local = index_among(code, "co_varnames", name, &local_count);
     /* Up to 3.10, an argument that a closure uses is moved to a cell behind the locals. */
@@ -225,11 +256,12 @@ unsigned probe_for_code(py_object *code, const char *file)
     struct probe wanted = {0};
     for (size_t i = 0; i < COUNT_OF(RULES) && !wanted.rule && function.bytes[0]; i++)
         if (is_listed(RULES[i].functions, function) && fnmatch(RULES[i].file, file, 0) == 0)
-            wanted = (struct probe){&RULES[i], local_named(code, RULES[i].argument),
-                                    RULES[i].option ? local_named(code, RULES[i].option) : -1};
+            wanted =
+                (struct probe){&RULES[i], local_named(code, RULES[i].argument), local_named(code, RULES[i].option)};
     python_text_release(function);
     /* A generator's arguments may be gone when it resumes. */
-    if (!wanted.rule || wanted.local < 0 || (int_at(code, layout.code_flags) & CODE_IS_RESUMABLE))
+    if (!wanted.rule || (wanted.rule->argument && wanted.local < 0) ||
+        (int_at(code, layout.code_flags) & CODE_IS_RESUMABLE))
         return 0;
 
     for (unsigned i = 1; i < probe_count; i++)
@@ -265,6 +297,17 @@ void probe_enter(struct writer *writer, struct open_frame entered, const py_fram
         rule->at_entry((struct probe_call){writer, frames_top(writer), argument, option});
     writer->in_hook = false;
     python_error_restore(saved);
+}
+
+void probe_open(struct writer *writer, struct open_frame opened, const py_frame *frame)
+{
+    const struct probe *probe = &probes[opened.flags & FRAME_PROBE_MASK];
+    void (*at_entry)(struct probe_call) = probe->rule->at_entry;
+    struct probe_call call = {writer, &opened, local_of(frame, probe->local), NULL};
+    /* These tell what the frame is. The others tell of its start, which has passed. */
+    if (at_entry == name_module || at_entry == name_thread || at_entry == become_worker)
+        at_entry(call);
+    writer_open_frame(writer, opened);
 }
 
 void probe_exit(struct writer *writer, unsigned probe)

@@ -11,4 +11,7 @@ unsigned probe_for_code(py_object *code, const char *file);
 /* In place of writer_enter(), for a frame that has a probe. */
 void probe_enter(struct writer *writer, struct open_frame entered, const py_frame *frame);
 
+/* In place of writer_open_frame(), for a frame that was running at an attach. */
+void probe_open(struct writer *writer, struct open_frame opened, const py_frame *frame);
+
 void probe_exit(struct writer *writer, unsigned probe);

@@ -13,6 +13,3 @@ void python_call_after_fork(void (*function)(void));
 
 /* In a fork child. */
 void python_become_child(void);
-
-/* With the GIL: starts recording Python frames. Returns false, having said why, if it cannot. */
-bool python_hooks_install(void);

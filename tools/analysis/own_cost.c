@@ -21,6 +21,7 @@ struct own_cost job_own_cost(const struct job *job)
         const Pb__Status *status = process->info->status;
         cost.hooks_ns += process->info->imported ? 0 : hooks_ns(process);
         cost.sender_ns += (double)status->sender_cpu_ns;
+        cost.process_bytes = status->recorder_bytes > cost.process_bytes ? status->recorder_bytes : cost.process_bytes;
         if (member->role == ROLE_RANK && !process->info->imported)
             cost.rank_ns += (double)minus_or_zero(process_end_ns(process), process->info->start_ns);
     }

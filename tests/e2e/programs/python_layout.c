@@ -85,6 +85,8 @@ static void check_code(void)
 
 static void check_threads(void)
 {
+    EXPECT(THREAD_NEXT, offsetof(PyThreadState, next));
+    EXPECT(layout.thread_handle, offsetof(PyThreadState, thread_id));
 #if PY_MINOR_VERSION < 11
     EXPECT(layout.thread_frame, offsetof(PyThreadState, frame));
     EXPECT(layout.cframe_frame, -1);

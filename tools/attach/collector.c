@@ -1,0 +1,43 @@
+#include "tools/attach/collector.h"
+
+#include <errno.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "proto/door.h"
+#include "tools/commands.h"
+#include "tools/terminal.h"
+
+static char *find_collector(void)
+{
+    char *self = phrase_keep(realpath("/proc/self/exe", NULL));
+    return self ? phrase("%.*sprofd", (int)(basename(self) - self), self) : "profd";
+}
+
+int collector_start(const char *directory)
+{
+    int ends[2];
+    /* Our own call, which stays open, keeps it from finding no client and ending at once. */
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0 || door_knock(ends[0]) < 0)
+        fail("cannot make a socket: %s", strerror(errno));
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    setenv("LIBPROF", "off", 1);
+    char *program = find_collector(), *arguments[] = {"profd", "--started-by-job", "--dir", (char *)directory, NULL};
+    pid_t collector;
+    int error = posix_spawn(&collector, program, &actions, &attributes, arguments, environ);
+    if (error)
+        fail("cannot start %s: %s", program, strerror(error));
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    close(ends[1]);
+    return ends[0];
+}

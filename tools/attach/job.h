@@ -1,0 +1,17 @@
+/* What `prof attach` and `prof detach` do to all of a job's processes on this host. */
+#pragma once
+
+#include "proto/attach.pb-c.h"
+#include "tools/attach/process.h"
+
+/* The job that the argument names a process of. Exits for bad usage, or with the reason if there is none. */
+host_processes job_of_argument(int count, char **arguments, const char *usage);
+
+/* Says on stderr what went wrong with one process. */
+void job_complain(pid_t pid, const char *problem);
+
+/* Stops the recording in each process, and gives a reply that names its run, or NULL if none recorded. */
+const Pb__Reply *job_detach(const host_processes *members, bool *has_failed);
+
+/* The name by which `prof report` finds the run, once the collector has begun it, or NULL. */
+char *job_run_name(const char *directory, uint64_t key);

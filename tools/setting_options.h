@@ -1,0 +1,37 @@
+/* The options of `prof run` and `prof attach` that each set one of the LIBPROF_* variables. */
+#pragma once
+
+#include <getopt.h>
+
+#include "proto/settings.h"
+
+enum {
+    SETTING_OPTION = 0, /* what getopt_long() gives for any of them */
+    SETTING_COUNT = 7
+};
+
+/* These come first in a command's table of options. */
+// clang-format off
+#define SETTING_OPTIONS                                                                                                \
+    {"dir", required_argument, NULL, 0}, {"name", required_argument, NULL, 0}, {"trace", required_argument, NULL, 0},  \
+    {"step", required_argument, NULL, 0}, {"max-disk", required_argument, NULL, 0},                                    \
+    {"overflow", required_argument, NULL, 0}, {"hang", required_argument, NULL, 0}
+// clang-format on
+
+#define SETTING_HELP                                                                                                   \
+    "  --dir FOLDER     LIBPROF_DIR       where runs go: a folder, or s3://bucket/prefix\n"                            \
+    "  --name NAME      LIBPROF_RUN       the run's name\n"                                                            \
+    "  --trace LIST     LIBPROF_TRACE     from python,cuda,nvtx,native\n"                                              \
+    "  --step NAME      LIBPROF_STEP      a function or range that marks one step\n"                                   \
+    "  --max-disk SIZE  LIBPROF_MAX_DISK  the budget for detail\n"                                                     \
+    "  --overflow HOW   LIBPROF_OVERFLOW  drop or wait\n"                                                              \
+    "  --hang TIME      LIBPROF_HANG      time without progress that counts as a hang\n"
+
+/* By the index of the option. */
+extern const char *const SETTING_VARIABLES[SETTING_COUNT];
+
+/* settings_read(), with a line on stderr for each bad value. */
+void settings_read_aloud(struct settings *settings);
+
+/* The shortest name for a run that a later `prof` would understand from here. */
+char *run_short_name(char *path);
