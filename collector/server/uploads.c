@@ -57,6 +57,10 @@ void uploads_hold_exit(struct client *client, uint64_t now_ns)
     client->connection->awaited = client->job;
     client->connection->goodbye_ns = now_ns;
     upload_hurry(client->job->upload, now_ns);
+    Pb__ToProcess patience = PB__TO_PROCESS__INIT;
+    patience.body_case = PB__TO_PROCESS__BODY_RECEIPT_WITHIN_MS;
+    patience.receipt_within_ms = (LONGEST_EXIT_S + 2) * 1000;
+    connection_send(client->connection, &patience);
 }
 
 static void pass_on_notice(struct job *job, struct connection *listener)

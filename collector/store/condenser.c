@@ -120,8 +120,11 @@ static void take_result(struct store *store, bool has_succeeded)
 
 void condenser_tend(struct store *store)
 {
+    /* If summaries come faster than they can be condensed, the budget comes first. */
+    bool is_outrun = log_bytes(&store->summaries) + store->condensed.bytes > store->summary_budget_bytes / 4 * 3;
     int status = -1;
-    if (store->condenser && store->condenser->child && waitpid(store->condenser->child, &status, WNOHANG) != 0)
+    if (store->condenser && store->condenser->child &&
+        waitpid(store->condenser->child, &status, is_outrun ? 0 : WNOHANG) != 0)
         take_result(store, status == 0);
     if (store->summary_budget_bytes && !(store->condenser && store->condenser->child))
         start(store);

@@ -199,6 +199,10 @@ static char *pattern_for(const char *name)
 static struct s3_command start_download(const char *folder, const char *const *paths, size_t count)
 {
     struct pool pool = {0};
+    /* aws puts the source in front of each pattern as it is, so a bracket in it would make none of them match. */
+    const char *bracket = strchr(location_of(folder), '['),
+               *slash = bracket ? memrchr(location_of(folder), '/', (size_t)(bracket - location_of(folder))) : NULL;
+    folder = slash ? pool_keep(&pool, text_format("%.*s", (int)(slash - folder), folder)) : folder;
     const char *address = pool_keep(&pool, text_format("s3://%s/", location_of(folder)));
     const char *start[] = {"aws", "s3", "cp", "--recursive", "--only-show-errors", address, folder, "--exclude=*"};
     const char **words = pool_take(&pool, sizeof start / sizeof *start + count + 1, sizeof *words),
