@@ -1,49 +1,90 @@
 /* prof export */
-#include <errno.h>
 #include <strings.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "proto/fields.h"
+#include "tools/analysis/figures.h"
 #include "tools/commands.h"
 #include "tools/export/budget.h"
-#include "tools/export/exporter.h"
 #include "tools/selection.h"
 #include "tools/terminal.h"
-
-/* About what the Perfetto UI opens within its usual memory. */
-enum {
-    COMFORTABLE_SLICES = 5000000
-};
 
 static const char USAGE[] =
     "usage: prof export [RUN...] -o PATH [--format F] [--rank R] [--steps A:B] [--all] [--attempt N]\n"
     "\n"
-    "Writes the timeline, to open at ui.perfetto.dev. It works while the job runs.\n" RUN_HELP "\n"
-    "  -o PATH        the file to write, or - for standard output\n"
-    "  --format F     perfetto\n"
+    "Writes a run for another tool to open. It works while the job runs. Of a large run it takes\n"
+    "the steps and ranks that matter, and says what it left out.\n" RUN_HELP "\n"
+    "  -o PATH        the file to write, or - for standard output. One named *.gz is compressed\n"
+    "  --format F     perfetto  a timeline for ui.perfetto.dev (the default)\n"
+    "                 kineto    a folder with a file for each rank, for HTA and TensorBoard\n"
+    "                 sqlite    a database of steps, slices, kernels and collectives\n"
+    "                 folded    time by stack, for speedscope and other flame graphs\n"
+    "  --gpu          with folded: GPU time, under the code that launched it\n"
     "  --all          leave nothing out, however large the run\n" SELECTION_HELP STEPS_HELP "\n"
-    "Example:\n"
-    "  prof export --rank 2 --steps 98:102 -o slow.pftrace\n";
+    "Examples:\n"
+    "  prof export --rank 2 --steps 98:102 -o slow.pftrace\n"
+    "  prof export --format kineto -o traces\n"
+    "  prof export --format sqlite -o run.db\n"
+    "  prof export --format folded --gpu -o gpu.folded\n";
 
-/* A file is replaced only once its successor is whole. */
-static struct export_result export_to(const struct job *job, bool folds, const char *path)
+static const struct export_format *const FORMATS[] = {&FORMAT_PERFETTO, &FORMAT_KINETO, &FORMAT_SQLITE, &FORMAT_FOLDED};
+
+static const struct export_format *format_named(const char *name)
 {
-    if (strcmp(path, "-") == 0)
-        return export_perfetto(job, folds, stdout);
-    struct stat existing;
-    bool is_plain = lstat(path, &existing) != 0 || S_ISREG(existing.st_mode);
-    const char *draft = is_plain ? phrase("%s.%d.part", path, getpid()) : path;
-    FILE *out = fopen(draft, is_plain ? "wbx" : "wb");
-    if (!out)
-        fail("cannot write %s: %s", path, strerror(errno));
-    struct export_result result = export_perfetto(job, folds, out);
-    if ((ferror(out) | fclose(out)) || (is_plain && rename(draft, path) != 0)) {
-        int error = errno;
-        if (is_plain)
-            unlink(draft);
-        fail("cannot write %s: %s", path, strerror(error));
+    for (size_t i = 0; i < COUNT_OF(FORMATS); i++)
+        if (strcasecmp(name, FORMATS[i]->name) == 0)
+            return FORMATS[i];
+    usage_error(USAGE, "there is no format `%s`; there are perfetto, kineto, sqlite and folded", name);
+}
+
+static const char *selected_ranks_text(const struct job *job)
+{
+    ARRAY(uint32_t) numbers = {0};
+    ARRAY_EACH (rank, &job->ranks)
+        if (rank->is_selected)
+            *ARRAY_PUSH(&numbers) = rank->number;
+    const char *text = phrase_numbers(numbers.items, numbers.count);
+    ARRAY_FREE(&numbers);
+    return text;
+}
+
+static void say_what_is_left_out(const struct job *job, struct export_plan plan)
+{
+    const char *time = plan.narrows_steps ? phrase("steps %u:%u", job->selection.first_step, job->selection.end_step)
+                       : plan.last_ns     ? phrase("its last %s", phrase_duration((double)plan.last_ns))
+                                          : "";
+    const char *ranks = plan.narrows_ranks ? phrase("%sranks %s", time[0] ? " of " : "", selected_ranks_text(job)) : "";
+    const char *others = plan.narrows_steps && ranks[0] ? "--steps and --rank pick others; "
+                         : plan.narrows_steps           ? "--steps picks others; "
+                         : ranks[0]                     ? "--rank picks others; "
+                                                        : "";
+    if (time[0] || ranks[0])
+        terminal_line(stderr, "The run is large, so that is %s%s only. %s--all takes all.", time, ranks, others);
+    if (plan.folds && !plan.weighs_gpu)
+        terminal_line(stderr, "What ran inside imports and compilation is left out. --all keeps it.");
+}
+
+static void say_what_is_missing(const struct job *job, struct export_result result)
+{
+    if (result.damaged_frames)
+        terminal_line(stderr, "It has gaps: the run has %s.", phrase_count(result.damaged_frames, "damaged frame"));
+    if (result.has_dropped_records)
+        terminal_line(stderr, "It has gaps: the job dropped records. LIBPROF_OVERFLOW=wait keeps them all.");
+    if (result.has_deleted_detail)
+        terminal_line(stderr, "It has gaps: detail was deleted to stay within LIBPROF_MAX_DISK%s.",
+                      job->attempts.items[job->attempt].steps ? phrase("; %s", steps_left_text(job)) : "");
+}
+
+/* Names the reason where there is no GPU data. */
+static void need_gpu_work(const struct job *job)
+{
+    const char *reason = NULL;
+    ARRAY_EACH (member, &job->members) {
+        if (member->is_selected && member->process->gpu.count)
+            return;
+        reason = !reason && member->is_selected && member->role == ROLE_RANK ? gpu_status(member->process) : reason;
     }
-    return result;
+    fail("the run has no GPU work%s", reason && strcmp(reason, "traced") != 0 ? phrase(": %s", reason) : "");
 }
 
 int export_main(int argc, char **argv)
@@ -53,40 +94,49 @@ int export_main(int argc, char **argv)
                                             {"output", required_argument, NULL, 'o'},
                                             {"format", required_argument, NULL, 'f'},
                                             {"all", no_argument, NULL, 'A'},
+                                            {"gpu", no_argument, NULL, 'g'},
                                             {0}};
     struct selection selection = {0};
+    const struct export_format *format = &FORMAT_PERFETTO;
     const char *path = NULL;
-    bool wants_all = false;
+    bool wants_all = false, weighs_gpu = false;
     for (int option; (option = getopt_long(argc, argv, "ho:", options, NULL)) != -1;) {
         if (option == 'o')
             path = optarg;
+        else if (option == 'f')
+            format = format_named(optarg);
         else if (option == 'A')
             wants_all = true;
-        else if (option != 'f')
+        else if (option == 'g')
+            weighs_gpu = true;
+        else
             selection_take_option(&selection, option, USAGE);
-        else if (strcasecmp(optarg, "perfetto") != 0)
-            usage_error(USAGE, "there is no format `%s`; there is perfetto", optarg);
     }
     if (!path || !path[0])
         usage_error(USAGE, "name the file to write with -o");
+    if (weighs_gpu && format != &FORMAT_FOLDED)
+        usage_error(USAGE, "--gpu is for --format folded. The other formats always have the GPU's work");
+    if (format == &FORMAT_PERFETTO && strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))
+        usage_error(USAGE, "a Perfetto trace is binary, and standard output is a terminal");
 
     struct job *job = selection_open(selection, argc - optind, argv + optind);
-    struct export_plan plan = wants_all ? (struct export_plan){0} : export_plan_for(job);
-    struct export_result result = export_to(job, plan.folds, path);
-    terminal_line(stderr, "Wrote %s to %s. Open it at ui.perfetto.dev.", phrase_count(result.slices, "slice"), path);
-    if (plan.narrows)
-        terminal_line(stderr, "The run is large, so that is steps %u:%u only. --steps picks others; --all takes all.",
-                      job->selection.first_step, job->selection.end_step);
-    else if (plan.folds)
-        terminal_line(stderr, "What ran inside imports and compilation is left out. --all keeps it.");
-    if (result.damaged_frames)
-        terminal_line(stderr, "It has gaps: the run has %s.", phrase_count(result.damaged_frames, "damaged frame"));
-    bool was_trimmed = false;
-    ARRAY_EACH (part, &job->run->parts)
-        was_trimmed |= (*part)->info->deleted_segments > 0;
-    if (was_trimmed)
-        terminal_line(stderr, "It may have gaps: older detail was deleted to stay within LIBPROF_MAX_DISK.");
-    if (result.slices > COMFORTABLE_SLICES)
-        terminal_line(stderr, "That is more than a browser may manage. --steps and --rank select less.");
+    if (weighs_gpu)
+        need_gpu_work(job);
+    if (selection.has_steps && selected_steps_are_gone(job))
+        fail("the detail of those steps is gone, deleted to stay within LIBPROF_MAX_DISK; %s", steps_left_text(job));
+    struct export_plan plan = wants_all ? (struct export_plan){0} : export_plan_for(job, format);
+    plan.weighs_gpu = weighs_gpu;
+    struct export_result result = export_job(job, format, plan, path);
+
+    terminal_line(stderr, "Wrote %s to %s%s. %s", phrase_count(result.slices, format->noun),
+                  result.files ? phrase("%s in ", phrase_count(result.files, "file")) : "",
+                  strcmp(path, "-") == 0 ? "standard output" : path, format->advice);
+    if (result.other_files)
+        terminal_line(stderr, "The folder also has %s from before, which they will read too.",
+                      phrase_count(result.other_files, "trace"));
+    say_what_is_left_out(job, plan);
+    say_what_is_missing(job, result);
+    if (format->max_slices && result.slices > 2 * format->max_slices)
+        terminal_line(stderr, "That may be too much to open. --steps and --rank select less.");
     return EXIT_SUCCESS;
 }

@@ -1,6 +1,7 @@
 #include "collector/store/replay.h"
 
 #include "collector/store/frames.h"
+#include "collector/store/remote.h"
 
 struct replayed {
     uint64_t id;
@@ -17,6 +18,7 @@ struct replayer {
     struct replayed *processes;
     uint32_t first_wanted, last_wanted;
     uint32_t last_frame, damaged_before_it;
+    struct time_span unbroken; /* of the frames read since the last gap */
     struct frame_faults faults;
 };
 
@@ -33,18 +35,23 @@ static void finish_all(struct replayer *replayer, bool is_gap)
                                   ? process->info->end_ns
                                   : replayer->part->info->written_ns;
             timeline_finish(replayed->timeline, is_gap ? replayed->last_ns : end_ns, false);
+            replayer->replay.end(replayer->replay.context, process);
             timeline_free(replayed->timeline);
         }
         free(replayed);
     }
 }
 
+static bool is_wanted(const struct replay *replay, uint64_t first_ns, uint64_t last_ns)
+{
+    return last_ns + REPLAY_LEAD_NS >= replay->from_ns && first_ns <= replay->to_ns;
+}
+
 /* GPU records come in later frames than their launches, so the frames in between are read too. */
 static bool find_wanted_frames(void *context, const struct frame_header *header)
 {
     struct replayer *replayer = context;
-    /* A little before, since a thread that was silent all through the wanted time is heard of only twice a second. */
-    if (header->last_ns + NS_PER_S >= replayer->replay.from_ns && header->first_ns <= replayer->replay.to_ns) {
+    if (is_wanted(&replayer->replay, header->first_ns, header->last_ns)) {
         replayer->first_wanted = replayer->first_wanted ? replayer->first_wanted : header->number;
         replayer->last_wanted = header->number;
     }
@@ -56,10 +63,16 @@ static bool wants_frame(void *context, const struct frame_header *header)
     struct replayer *replayer = context;
     if (header->number < replayer->first_wanted || header->number > replayer->last_wanted)
         return false;
-    if (header->number != replayer->last_frame + 1 || replayer->faults.damaged != replayer->damaged_before_it)
+    if (!replayer->last_frame || header->number != replayer->last_frame + 1 ||
+        replayer->faults.damaged != replayer->damaged_before_it) {
         finish_all(replayer, true);
+        replayer->unbroken.first_ns = header->first_ns;
+    }
+    replayer->unbroken.last_ns = header->last_ns;
     replayer->last_frame = header->number;
     replayer->damaged_before_it = replayer->faults.damaged;
+    replayer->replay.progress(replayer->replay.context, (header->number - replayer->first_wanted) /
+                                                            (replayer->last_wanted - replayer->first_wanted + 1.0));
     return true;
 }
 
@@ -72,8 +85,9 @@ static void take_record(void *context, const Pb__Record *record)
         replayed = allocate(1, sizeof *replayed);
         replayed->id = record->process_id;
         replayed->process = run_find_process(replayer->run, replayed->id);
-        replayed->timeline =
-            replayed->process ? replayer->replay.begin(replayer->replay.context, replayed->process) : NULL;
+        if (replayed->process)
+            replayed->timeline =
+                replayer->replay.begin(replayer->replay.context, replayed->process, replayer->unbroken.first_ns);
         HASH_ADD(hh, replayer->processes, id, sizeof replayed->id, replayed);
     }
     struct timeline *timeline = replayed->timeline;
@@ -91,17 +105,70 @@ static void take_record(void *context, const Pb__Record *record)
     timeline_discard_summaries(timeline);
 }
 
+/* By the part's list of its segments, which may lag behind the last of them. */
+static bool may_be_wanted(const struct replayer *replayer, const char *path)
+{
+    const Pb__Part *info = replayer->part->info;
+    unsigned long number = strtoul(basename(path) + strlen(DETAIL_PREFIX), NULL, 10);
+    for (size_t i = 0; i + 1 < info->n_detail; i++)
+        if (info->detail[i]->number == number)
+            return is_wanted(&replayer->replay, info->detail[i]->first_ns, info->detail[i]->last_ns);
+    return true;
+}
+
+static bool ends_at_deleted_detail(const struct replayer *replayer)
+{
+    time_spans deleted = {0};
+    replay_list_deleted(replayer->part, &deleted);
+    bool is_cut_short = false;
+    ARRAY_EACH (span, &deleted)
+        is_cut_short |= span->first_ns < replayer->replay.to_ns && span->last_ns > replayer->unbroken.last_ns;
+    ARRAY_FREE(&deleted);
+    return is_cut_short;
+}
+
 uint32_t replay_part(const struct run *run, const struct part *part, struct replay replay)
 {
     struct replayer replayer = {.run = run, .part = part, .replay = replay};
     path_list segments = folder_list(part->path, DETAIL_PREFIX);
-    ARRAY_EACH (segment, &segments)
-        frames_read(*segment, UINT64_MAX, (struct frame_visitor){&replayer, find_wanted_frames, NULL},
+    size_t first = segments.count, end = 0;
+    for (size_t i = 0; i < segments.count; i++) {
+        if (!may_be_wanted(&replayer, segments.items[i]))
+            continue;
+        first = end ? first : i;
+        end = i + 1;
+        frames_read(segments.items[i], UINT64_MAX, (struct frame_visitor){&replayer, find_wanted_frames, NULL},
                     &(struct frame_faults){0});
-    ARRAY_EACH (segment, &segments)
-        frames_read(*segment, UINT64_MAX, (struct frame_visitor){&replayer, wants_frame, take_record},
+    }
+    for (size_t i = first; i < end; i++)
+        frames_read(segments.items[i], UINT64_MAX, (struct frame_visitor){&replayer, wants_frame, take_record},
                     &replayer.faults);
     path_list_free(&segments);
-    finish_all(&replayer, false);
+    finish_all(&replayer, ends_at_deleted_detail(&replayer));
     return replayer.faults.damaged + (replayer.faults.ends_mid_frame && !part->is_being_written);
+}
+
+void replay_list_deleted(const struct part *part, time_spans *spans)
+{
+    const Pb__Part *info = part->info;
+    uint64_t known_ns = 0;
+    uint32_t known_number = 0;
+    for (size_t i = 0; i < info->n_detail; i++) {
+        const Pb__Segment *segment = info->detail[i];
+        if (!segment_is_available(part->path, segment))
+            continue;
+        if (segment->number != known_number + 1 && segment->first_ns > known_ns)
+            *ARRAY_PUSH(spans) = (struct time_span){known_ns ? known_ns : info->started_ns, segment->first_ns};
+        known_ns = segment->last_ns;
+        known_number = segment->number;
+    }
+    bool lacks_end = info->n_detail && known_number != info->detail[info->n_detail - 1]->number;
+    if (!info->n_detail) {
+        /* The list is empty also when the live file is lost. */
+        path_list files = folder_list(part->path, DETAIL_PREFIX);
+        lacks_end = !files.count;
+        path_list_free(&files);
+    }
+    if (lacks_end)
+        *ARRAY_PUSH(spans) = (struct time_span){known_ns ? known_ns : info->started_ns, info->written_ns};
 }

@@ -27,7 +27,7 @@ def test_slices_depths_and_tracks_are_exactly_the_programs(session):
     keeper = "import subprocess, sys; subprocess.run(['sh', '-c', sys.argv[1], sys.executable])"
     session.run(sys.executable, "-c", keeper, both, env=job)
 
-    slices, unsound, total = session.query(SLICES, UNSOUND, "SELECT count(*) FROM slice")
+    slices, unsound, total = session.query(SLICES, UNSOUND, "SELECT count(*) FROM slice WHERE category != 'phase'")
     main = [("<module>", 0), ("fails", 1), ("pair", 2), ("leaf", 3), ("leaf", 3), ("leaf", 1)]
     rank = [[name, str(depth), "MainThread"] for name, depth in main]
     rank += [["elsewhere", "0", "thread"], ["leaf", "1", "thread"]]

@@ -1,12 +1,8 @@
-/* Keeping an export small enough for the Perfetto UI to open. */
+/* Keeping an export small enough for the tool that opens it. */
 #pragma once
 
-#include "tools/analysis/job.h"
+#include "tools/export/export.h"
 
-struct export_plan {
-    bool folds;   /* each import and each compilation is one slice, with nothing inside */
-    bool narrows; /* the job's selection has been narrowed to some of its steps */
-};
-
-/* A small run is exported whole. Steps that the user chose are left as they are. */
-struct export_plan export_plan_for(struct job *job);
+/* Narrows the job's selection where it must. A small run is exported whole, and steps that the user chose are left as
+ * they are. */
+struct export_plan export_plan_for(struct job *job, const struct export_format *format);

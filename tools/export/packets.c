@@ -10,7 +10,9 @@ enum {
     SEQUENCE = 1,
     STATE_CLEARED = 1,
     NEEDS_STATE = 2,
-    UNIT_BYTES = 3
+    CHILDREN_IN_GIVEN_ORDER = 3,
+    PROCESSES_IN_GIVEN_ORDER = 1,
+    MAX_INTERNED_BYTES = 16 << 20
 };
 enum table {
     CATEGORIES,
@@ -30,8 +32,9 @@ struct packets {
     FILE *out;
     ARRAY(uint8_t) buffer;
     struct interned *tables[TABLE_COUNT];
+    size_t interned_bytes;
     uint64_t track_count;
-    bool has_begun;
+    bool has_state;
 };
 
 void slice_annotate(struct slice *slice, const char *name, const char *text)
@@ -46,14 +49,37 @@ void slice_annotate_number(struct slice *slice, const char *name, int64_t number
         slice->annotations[slice->annotation_count++] = (struct annotation){name, NULL, number};
 }
 
+void slice_annotate_count(struct slice *slice, const char *name, uint64_t count)
+{
+    if (count)
+        slice_annotate_number(slice, name, (int64_t)count);
+}
+
+static void write_packet(struct packets *packets, Perfetto__TracePacket *packet)
+{
+    PB_SET(packet, trusted_packet_sequence_id, SEQUENCE);
+    PB_SET(packet, sequence_flags, packets->has_state ? NEEDS_STATE : STATE_CLEARED);
+    packets->has_state = true;
+    Perfetto__Trace trace = PERFETTO__TRACE__INIT;
+    trace.packet = packet;
+    ARRAY_EXTEND(&packets->buffer, perfetto__trace__get_packed_size(&trace));
+    fwrite_unlocked(packets->buffer.items, 1, perfetto__trace__pack(&trace, packets->buffer.items), packets->out);
+}
+
 struct packets *packets_begin(FILE *out)
 {
     struct packets *packets = allocate(1, sizeof *packets);
     packets->out = out;
+    Perfetto__TrackDescriptor root = PERFETTO__TRACK_DESCRIPTOR__INIT;
+    PB_SET(&root, uuid, 0);
+    PB_SET(&root, process_ordering, PROCESSES_IN_GIVEN_ORDER);
+    Perfetto__TracePacket packet = PERFETTO__TRACE_PACKET__INIT;
+    packet.track_descriptor = &root;
+    write_packet(packets, &packet);
     return packets;
 }
 
-void packets_end(struct packets *packets)
+static void forget_texts(struct packets *packets)
 {
     for (int table = 0; table < TABLE_COUNT; table++) {
         struct interned *entry = packets->tables[table];
@@ -63,19 +89,15 @@ void packets_end(struct packets *packets)
             free(entry);
         }
     }
-    ARRAY_FREE(&packets->buffer);
-    free(packets);
+    packets->interned_bytes = 0;
+    packets->has_state = false;
 }
 
-static void write_packet(struct packets *packets, Perfetto__TracePacket *packet)
+void packets_end(struct packets *packets)
 {
-    PB_SET(packet, trusted_packet_sequence_id, SEQUENCE);
-    PB_SET(packet, sequence_flags, packets->has_begun ? NEEDS_STATE : STATE_CLEARED);
-    packets->has_begun = true;
-    Perfetto__Trace trace = PERFETTO__TRACE__INIT;
-    trace.packet = packet;
-    ARRAY_EXTEND(&packets->buffer, perfetto__trace__get_packed_size(&trace));
-    fwrite_unlocked(packets->buffer.items, 1, perfetto__trace__pack(&trace, packets->buffer.items), packets->out);
+    forget_texts(packets);
+    ARRAY_FREE(&packets->buffer);
+    free(packets);
 }
 
 static uint64_t intern(struct packets *packets, enum table table, const char *text)
@@ -86,6 +108,7 @@ static uint64_t intern(struct packets *packets, enum table table, const char *te
     if (entry)
         return entry->iid;
     entry = allocate(1, sizeof *entry + length + 1);
+    packets->interned_bytes += sizeof *entry + length;
     entry->iid = HASH_COUNT(packets->tables[table]) + 1;
     memcpy(entry->text, text, length);
     HASH_ADD_KEYPTR(hh, packets->tables[table], entry->text, length, entry);
@@ -117,12 +140,14 @@ static uint64_t add_track(struct packets *packets, Perfetto__TrackDescriptor *tr
     return track->uuid;
 }
 
-uint64_t packets_process_track(struct packets *packets, int32_t pid, const char *name)
+uint64_t packets_process_track(struct packets *packets, int32_t pid, const char *name, int32_t order)
 {
     Perfetto__ProcessDescriptor process = PERFETTO__PROCESS_DESCRIPTOR__INIT;
     Perfetto__TrackDescriptor track = PERFETTO__TRACK_DESCRIPTOR__INIT;
     PB_SET(&process, pid, pid);
     track.process = &process;
+    PB_SET(&track, sibling_order_rank, order);
+    PB_SET(&track, child_ordering, CHILDREN_IN_GIVEN_ORDER);
     return add_track(packets, &track, &process.process_name, name);
 }
 
@@ -136,19 +161,29 @@ uint64_t packets_thread_track(struct packets *packets, int32_t pid, int32_t tid,
     return add_track(packets, &track, &thread.thread_name, name);
 }
 
-uint64_t packets_track(struct packets *packets, uint64_t parent, const char *name)
+static Perfetto__TrackDescriptor track_under(uint64_t parent, int32_t order)
 {
     Perfetto__TrackDescriptor track = PERFETTO__TRACK_DESCRIPTOR__INIT;
-    PB_SET(&track, parent_uuid, parent);
+    PB_SET(&track, sibling_order_rank, order);
+    if (parent)
+        PB_SET(&track, parent_uuid, parent);
+    else
+        PB_SET(&track, child_ordering, CHILDREN_IN_GIVEN_ORDER);
+    return track;
+}
+
+uint64_t packets_track(struct packets *packets, uint64_t parent, const char *name, int32_t order)
+{
+    Perfetto__TrackDescriptor track = track_under(parent, order);
     return add_track(packets, &track, &track.name, name);
 }
 
-uint64_t packets_bytes_track(struct packets *packets, uint64_t parent, const char *name)
+uint64_t packets_counter_track(struct packets *packets, uint64_t parent, const char *name, enum counter_unit unit,
+                               int32_t order)
 {
     Perfetto__CounterDescriptor counter = PERFETTO__COUNTER_DESCRIPTOR__INIT;
-    Perfetto__TrackDescriptor track = PERFETTO__TRACK_DESCRIPTOR__INIT;
-    PB_SET(&counter, unit, UNIT_BYTES);
-    PB_SET(&track, parent_uuid, parent);
+    Perfetto__TrackDescriptor track = track_under(parent, order);
+    PB_SET(&counter, unit, unit);
     track.counter = &counter;
     return add_track(packets, &track, &track.name, name);
 }
@@ -166,6 +201,9 @@ static void write_event(struct packets *packets, Perfetto__TrackEvent *event, Pe
 
 static void write_slice(struct packets *packets, const struct slice *slice, Perfetto__TrackEvent__Type type)
 {
+    /* Programs make up new labels without end. */
+    if (packets->interned_bytes > MAX_INTERNED_BYTES)
+        forget_texts(packets);
     Perfetto__DebugAnnotation annotations[MAX_ANNOTATIONS], *list[MAX_ANNOTATIONS];
     for (size_t i = 0; i < slice->annotation_count; i++) {
         const struct annotation *given = &slice->annotations[i];

@@ -29,17 +29,26 @@ struct slice {
 /* Skips a text that is NULL or empty. */
 void slice_annotate(struct slice *slice, const char *name, const char *text);
 void slice_annotate_number(struct slice *slice, const char *name, int64_t number);
+/* Skips 0. */
+void slice_annotate_count(struct slice *slice, const char *name, uint64_t count);
+
+/* The numbers are Perfetto's. */
+enum counter_unit {
+    UNIT_NONE = 0,
+    UNIT_BYTES = 3
+};
 
 struct packets;
 
 struct packets *packets_begin(FILE *out);
 void packets_end(struct packets *packets);
 
-/* Each returns the new track. `pid` and `tid` must be unique in the trace. */
-uint64_t packets_process_track(struct packets *packets, int32_t pid, const char *name);
+/* Each returns the new track. `pid` and `tid` must be unique in the trace. A parent of 0 is the top. */
+uint64_t packets_process_track(struct packets *packets, int32_t pid, const char *name, int32_t order);
 uint64_t packets_thread_track(struct packets *packets, int32_t pid, int32_t tid, const char *name);
-uint64_t packets_track(struct packets *packets, uint64_t parent, const char *name);
-uint64_t packets_bytes_track(struct packets *packets, uint64_t parent, const char *name);
+uint64_t packets_track(struct packets *packets, uint64_t parent, const char *name, int32_t order);
+uint64_t packets_counter_track(struct packets *packets, uint64_t parent, const char *name, enum counter_unit unit,
+                               int32_t order);
 
 /* On one track, at equal times, the order of writing decides: ends before begins, and parents before children. */
 void packets_slice_begin(struct packets *packets, const struct slice *slice);

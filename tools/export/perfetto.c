@@ -1,8 +1,6 @@
-/* Laying out the trace: a group for each rank, the wanted time of each process, and the replays. */
-#include "collector/store/replay.h"
-#include "collector/timeline/text.h"
-#include "tools/analysis/profile.h"
-#include "tools/export/exporter.h"
+/* A group for each rank, with a track for each thread's frames and for each domain of its ranges. */
+#include "tools/export/perfetto.h"
+
 #include "tools/terminal.h"
 
 enum {
@@ -16,186 +14,204 @@ struct taken_id {
 };
 
 /* The real pid or tid where that is free. Hosts and containers repeat them, and Perfetto would merge the repeats. */
-int32_t export_unique_id(struct exporter *exporter, uint32_t wanted)
+static int32_t unique_id(struct perfetto *perfetto, uint32_t wanted)
 {
     struct taken_id *taken;
     int32_t id = wanted < FIRST_MADE_UP_ID ? (int32_t)wanted : 0;
-    HASH_FIND_INT(exporter->taken_ids, &id, taken);
+    HASH_FIND_INT(perfetto->taken_ids, &id, taken);
     if (taken || !id)
-        id = FIRST_MADE_UP_ID + (int32_t)HASH_COUNT(exporter->taken_ids);
-    taken = allocate(1, sizeof *taken);
+        id = FIRST_MADE_UP_ID + (int32_t)HASH_COUNT(perfetto->taken_ids);
+    taken = (struct taken_id *)phrase_keep(allocate(1, sizeof *taken));
     taken->id = id;
-    HASH_ADD_INT(exporter->taken_ids, id, taken);
+    HASH_ADD_INT(perfetto->taken_ids, id, taken);
     return id;
 }
 
-uint64_t export_group_track(struct exported_process *process)
+uint64_t perfetto_group(struct exported_process *process)
 {
-    struct exported_process *group = process->group;
-    if (!group->track) {
-        const struct process *owner = group->member->process;
-        const char *host = group->exporter->job->run->host_count > 1 ? phrase(" on %s", process_host(owner)) : "";
-        group->pid = export_unique_id(group->exporter, owner->info->pid);
-        group->track = packets_process_track(group->exporter->packets, group->pid,
-                                             phrase("%s%s", member_title(group->member), host));
+    struct tracks *group = tracks_of(process->group);
+    if (!group->group) {
+        const struct member *member = process->group->member;
+        const char *host =
+            process->exporter->job->run->host_count > 1 ? phrase(" on %s", process_host(member->process)) : "";
+        group->pid = unique_id(process->exporter->state, member->process->info->pid);
+        group->group =
+            packets_process_track(packets_of(process), group->pid, phrase("%s%s", member_title(member), host),
+                                  member->rank ? (int32_t)member->rank->number : INT32_MAX);
     }
-    return group->track;
+    return group->group;
 }
 
-const char *export_prefix(const struct exported_process *process)
+static uint64_t add_track(struct exported_process *process, const char *title, enum track_order order)
 {
-    const struct member *member = process->member;
-    return process->group == process     ? ""
-           : member->role == ROLE_WORKER ? phrase("worker %u ", member->process->info->status->worker_id)
-                                         : phrase("process %u ", member->process->info->pid);
+    return packets_track(packets_of(process), perfetto_group(process),
+                         phrase("%s%s", tracks_of(process)->prefix, title), order);
 }
 
-uint64_t export_time(const struct exported_process *process, uint64_t time_ns)
+uint64_t perfetto_counter_track(struct exported_process *process, const char *name, enum counter_unit unit)
 {
-    time_ns = time_ns < process->from_ns ? process->from_ns : time_ns > process->to_ns ? process->to_ns : time_ns;
-    return job_time(process->exporter->job, process->member->process, time_ns);
+    return packets_counter_track(packets_of(process), perfetto_group(process),
+                                 phrase("%s%s", tracks_of(process)->prefix, name), unit, ORDER_COUNTERS);
 }
 
-uint64_t export_lane(struct exported_process *process, lanes *all, const char *name, uint64_t start_ns, uint64_t end_ns)
+void perfetto_write_in_lane(struct exported_process *process, lanes *all, const char *title, enum track_order order,
+                            struct slice *slice, uint64_t start_ns, uint64_t end_ns)
 {
-    struct lane *free_lane = NULL;
-    for (size_t i = 0; i < all->count && i < MAX_LANES && !free_lane; i++)
-        free_lane = all->items[i].busy_until_ns <= start_ns ? &all->items[i] : NULL;
-    if (!free_lane) {
-        free_lane = ARRAY_PUSH(all);
-        free_lane->track = packets_track(process->exporter->packets, export_group_track(process), name);
+    struct lane *lane = NULL;
+    for (size_t i = 0; i < all->count && !lane; i++)
+        lane = all->items[i].busy_until_ns <= start_ns ? &all->items[i] : NULL;
+    if (!lane) {
+        lane = all->count < MAX_LANES ? ARRAY_PUSH(all) : &all->items[MAX_LANES - 1];
+        lane->track = add_track(process, title, order);
     }
-    free_lane->busy_until_ns = end_ns;
-    return free_lane->track;
+    lane->busy_until_ns = end_ns;
+    slice->track = lane->track;
+    slice->start_ns = export_time(process, start_ns);
+    packets_slice_begin(packets_of(process), slice);
+    packets_slice_end(packets_of(process), lane->track, export_time(process, end_ns));
 }
 
-static void write_steps(struct exported_process *process)
+static uint64_t stack_track(struct exported_process *process, struct slice_stack *stack)
 {
-    const struct selection *selection = &process->exporter->job->selection;
-    const struct process *stored = process->member->process;
-    struct packets *packets = process->exporter->packets;
-    uint64_t track = 0;
-    for (size_t index = selection->first_step;
-         index < stored->steps.count && (!selection->has_steps || index < selection->end_step); index++) {
-        const struct step *step = &stored->steps.items[index];
-        if (!step->end_ns)
-            continue;
-        track = track ? track
-                      : packets_track(packets, export_group_track(process), phrase("%ssteps", export_prefix(process)));
-        char name[32];
-        snprintf(name, sizeof name, "step %zu", index);
-        struct slice slice = {
-            .track = track, .start_ns = export_time(process, step->start_ns), .category = "step", .name = name};
-        packets_slice_begin(packets, &slice);
-        packets_slice_end(packets, track, export_time(process, step->end_ns));
+    const struct exported_thread *thread = stack->thread;
+    if (!stack->tag && stack->domain != DOMAIN_FRAMES) {
+        stack->tag = add_track(
+            process, phrase("%s %u: %s", thread->name, thread->tid, export_domain_name(stack->domain)), ORDER_RANGES);
+    } else if (!stack->tag) {
+        perfetto_group(process);
+        int32_t pid = tracks_of(process->group)->pid;
+        bool is_main = process->group == process && thread->tid == process->member->process->info->pid;
+        stack->tag = packets_thread_track(packets_of(process), pid,
+                                          is_main ? pid : unique_id(process->exporter->state, thread->tid),
+                                          phrase("%s%s", tracks_of(process)->prefix, thread->name));
     }
+    return stack->tag;
 }
 
-static struct exported_process *exported_of(struct exporter *exporter, const struct process *process)
+static struct slice slice_on_stack(struct exported_process *process, const struct host_slice *given)
 {
-    ARRAY_EACH (member, &exporter->job->members)
-        if (member->process == process && member->is_selected)
-            return &exporter->processes[member - exporter->job->members.items];
-    return NULL;
+    return (struct slice){.track = stack_track(process, given->stack),
+                          .start_ns = export_time(process, given->start_ns),
+                          .category = given->category,
+                          .name = given->function ? export_frame_title(given->function) : given->text};
 }
 
-static struct timeline *new_timeline(struct exported_process *process, struct timeline_observer observer)
+static void slice_begins(struct exported_process *process, struct host_slice *given)
 {
-    observer.context = process;
-    process->timeline_count++;
-    process->resumed_ns = process->written_ns;
+    if (!given->stack)
+        return;
+    struct slice slice = slice_on_stack(process, given);
+    if (given->function) {
+        slice_annotate(&slice, "file", given->function->file);
+        slice_annotate_count(&slice, "line", given->function->line);
+        slice_annotate_count(&slice, "called_at_line", given->called_at_line);
+        slice_annotate(&slice, "native_stack", given->native_stack);
+    }
+    if (given->launch)
+        slice.flows_out = streams_flows(process, given, &slice.flow_out_count);
+    packets_slice_begin(packets_of(process), &slice);
+    free(slice.flows_out);
+}
+
+static void slice_ends(struct exported_process *process, struct host_slice *given)
+{
+    if (given->stack)
+        packets_slice_end(packets_of(process), given->stack->tag, export_time(process, given->end_ns));
+    else
+        perfetto_write_in_lane(process, &tracks_of(process)->started_ranges, "nvtx ranges", ORDER_RANGES,
+                               &(struct slice){.category = given->category, .name = given->text}, given->start_ns,
+                               given->end_ns);
+}
+
+static void write_mark(struct exported_process *process, struct host_slice *instant)
+{
+    struct slice slice = slice_on_stack(process, instant);
+    packets_instant(packets_of(process), &slice);
+}
+
+static void write_collective(struct exported_process *process, const struct collective *collective)
+{
+    struct slice slice = {.category = "collective", .name = collective->operation};
+    slice_annotate(&slice, "module", collective->module);
+    slice_annotate(&slice, "group", collective->group);
+    slice_annotate(&slice, "timed_by",
+                   collective->on_gpu     ? "its kernel"
+                   : collective->inferred ? "the backward pass's time outside Python"
+                   : collective->is_async ? "its call, which did not wait"
+                                          : "its call");
+    slice_annotate_count(&slice, "bytes", collective->bytes);
+    if (collective->sequence)
+        slice_annotate_number(&slice, "sequence", (int64_t)collective->sequence - 1);
+    if (collective->is_matched) {
+        slice_annotate_number(&slice, "wait_ns", (int64_t)collective->wait_ns);
+        slice_annotate_number(&slice, "was_last", collective->was_last);
+    }
+    perfetto_write_in_lane(process, &tracks_of(process)->collectives, "collectives", ORDER_COLLECTIVES, &slice,
+                           collective->entry_ns, collective->end_ns);
+}
+
+static void write_gap(struct exported_process *process, enum gap gap, uint64_t start_ns, uint64_t end_ns)
+{
+    perfetto_write_in_lane(process, &tracks_of(process)->gaps, "gaps", ORDER_GAPS,
+                           &(struct slice){.category = "gap", .name = GAP_TITLES[gap]}, start_ns, end_ns);
+}
+
+static void process_begins(struct exported_process *process)
+{
     const Pb__Process *info = process->member->process->info;
-    return timeline_new(info->pid, info->step_marker ? info->step_marker : "", observer);
+    struct tracks *tracks = process->state = phrase_keep(allocate(1, sizeof *tracks));
+    tracks->prefix = process->group == process              ? ""
+                     : process->member->role == ROLE_WORKER ? phrase("worker %u ", info->status->worker_id)
+                                                            : phrase("process %u ", info->pid);
+    if (process->member->role == ROLE_RANK)
+        perfetto_group(process);
 }
 
-static struct timeline *begin_collecting(void *exporter, const struct process *stored)
+static void process_ends(struct exported_process *process)
 {
-    struct exported_process *process = stored->gpu.count ? exported_of(exporter, stored) : NULL;
-    return process ? new_timeline(process, (struct timeline_observer){.gpu_operation = export_keep_operation}) : NULL;
+    struct tracks *tracks = tracks_of(process);
+    overview_finish(process);
+    streams_free(tracks);
+    ARRAY_FREE(&tracks->started_ranges);
+    ARRAY_FREE(&tracks->collectives);
+    ARRAY_FREE(&tracks->gaps);
 }
 
-static struct timeline *begin_writing(void *exporter, const struct process *stored)
+static void begin(struct exporter *exporter)
 {
-    struct exported_process *process = exported_of(exporter, stored);
-    struct timeline_observer observer = {
-        .frame_ends = export_frame, .range_ends = export_range, .mark = export_mark, .gpu_memory = export_memory};
-    return process ? new_timeline(process, observer) : NULL;
+    struct perfetto *perfetto = exporter->state = allocate(1, sizeof *perfetto);
+    perfetto->output = output_begin(exporter->path);
+    perfetto->packets = packets_begin(perfetto->output.file);
 }
 
-static void replay_all(struct exporter *exporter, struct timeline *(*begin)(void *, const struct process *))
+static void end(struct exporter *exporter)
 {
-    const struct job *job = exporter->job;
-    exporter->result.damaged_frames = 0;
-    ARRAY_EACH (part, &job->run->parts) {
-        struct replay replay = {.context = exporter, .from_ns = UINT64_MAX, .begin = begin};
-        for (const struct exported_process *process = exporter->processes;
-             process < exporter->processes + job->members.count; process++) {
-            if (process->member->is_selected && process->member->process->part->host == (*part)->host) {
-                replay.from_ns = process->from_ns < replay.from_ns ? process->from_ns : replay.from_ns;
-                replay.to_ns = process->to_ns > replay.to_ns ? process->to_ns : replay.to_ns;
-            }
-        }
-        if (replay.to_ns && (*part)->age == job->attempts.items[job->attempt].age)
-            exporter->result.damaged_frames += replay_part(job->run, *part, replay);
-    }
+    struct perfetto *perfetto = exporter->state;
+    packets_end(perfetto->packets);
+    output_commit(&perfetto->output);
+    HASH_CLEAR(hh, perfetto->taken_ids);
+    free(perfetto);
 }
 
-static void set_up_process(struct exporter *exporter, size_t index)
-{
-    const struct job *job = exporter->job;
-    const struct member *member = &job->members.items[index];
-    struct exported_process *process = &exporter->processes[index];
-    const struct rank *rank = member->rank;
-    ARRAY_EACH (other, &job->ranks)
-        if (!rank && other->process->part->host == member->process->part->host)
-            rank = other;
-    struct scope scope = job->selection.has_steps && rank
-                             ? scope_in_time(rank->process, job->selection.first_step, job->selection.end_step)
-                             : WHOLE_RUN;
-    *process = (struct exported_process){
-        .exporter = exporter, .member = member, .from_ns = scope.from_ns, .to_ns = scope.to_ns};
-    struct exported_process *group = member->rank ? exported_of(exporter, member->rank->process) : NULL;
-    process->group = group ? group : process;
-}
-
-struct export_result export_perfetto(const struct job *job, bool folds, FILE *out)
-{
-    size_t count = job->members.count;
-    struct exporter exporter = {.job = job,
-                                .folds = folds,
-                                .packets = packets_begin(out),
-                                .processes = allocate(count, sizeof *exporter.processes)};
-    bool has_gpu_work = false;
-    for (size_t i = 0; i < count; i++) {
-        set_up_process(&exporter, i);
-        has_gpu_work |= job->members.items[i].is_selected && job->members.items[i].process->gpu.count;
-    }
-    ARRAY_EACH (rank, &job->ranks)
-        if (rank->is_selected)
-            export_group_track(exported_of(&exporter, rank->process));
-
-    if (has_gpu_work)
-        replay_all(&exporter, begin_collecting);
-    for (size_t i = 0; i < count; i++) {
-        export_index_operations(&exporter.processes[i]);
-        exporter.processes[i].timeline_count = 0;
-        if (job->members.items[i].is_selected)
-            write_steps(&exporter.processes[i]);
-    }
-    replay_all(&exporter, begin_writing);
-    for (size_t i = 0; i < count; i++) {
-        export_streams(&exporter.processes[i]);
-        export_threads_free(&exporter.processes[i]);
-    }
-
-    struct taken_id *taken = exporter.taken_ids;
-    HASH_CLEAR(hh, exporter.taken_ids);
-    for (struct taken_id *next; taken; taken = next) {
-        next = taken->hh.next;
-        free(taken);
-    }
-    export_texts_free(&exporter);
-    packets_end(exporter.packets);
-    free(exporter.processes);
-    return exporter.result;
-}
+const struct export_format FORMAT_PERFETTO = {
+    .name = "perfetto",
+    .noun = "slice",
+    .advice = "Open it at ui.perfetto.dev.",
+    .max_slices = 3000000, /* the UI takes about 300 bytes a slice, and half a minute for so many */
+    .shows_earlier_work = true,
+    .begin = begin,
+    .end = end,
+    .process_begins = process_begins,
+    .process_ends = process_ends,
+    .timeline_ends = streams_timeline_ends,
+    .step = overview_step,
+    .collective = write_collective,
+    .survey_operation = streams_survey,
+    .slice_begins = slice_begins,
+    .slice_ends = slice_ends,
+    .mark = write_mark,
+    .phase = overview_phase,
+    .operation = streams_operation,
+    .gpu_memory = streams_memory,
+    .gap = write_gap,
+};

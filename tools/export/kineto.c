@@ -1,0 +1,414 @@
+/* JSON as torch.profiler writes it, a file for each rank, for HTA and TensorBoard's profiler plugin. */
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "collector/timeline/gpu.h"
+#include "collector/timeline/text.h"
+#include "tools/commands.h"
+#include "tools/export/export.h"
+#include "tools/json.h"
+#include "tools/output.h"
+#include "tools/terminal.h"
+
+enum {
+    /* A GPU's pid is its number, so the host's must be higher. Linux's own stay below this. */
+    PID_OFFSET = 1 << 23,
+    /* For what belongs to no one thread. */
+    RANGES_TID = PID_OFFSET,
+    GAPS_TID
+};
+
+struct kineto {
+    bool is_one_file;
+    uint64_t base_ns;
+    ARRAY(struct output) outputs;
+};
+
+struct stream {
+    uint64_t key;
+    UT_hash_handle hh;
+};
+
+/* A rank's workers write into its file. */
+struct trace_file {
+    struct output output;
+    yajl_gen json;
+    uint64_t events;
+    size_t open_processes;
+    struct stream *streams;
+    bool has_steps;
+};
+
+static struct trace_file *file_of(const struct exported_process *process)
+{
+    return process->group->state;
+}
+
+static uint32_t pid_of(const struct exported_process *process)
+{
+    uint32_t pid = process->member->process->info->pid;
+    return pid < MAX_DEVICES ? pid + PID_OFFSET : pid;
+}
+
+/* Whole microseconds. Given fractions, HTA rounds each event inward, which takes a microsecond off every kernel. */
+static int64_t microseconds(const struct exported_process *process, uint64_t time_ns)
+{
+    const struct kineto *kineto = process->exporter->state;
+    return (int64_t)(minus_or_zero(export_time(process, time_ns), kineto->base_ns) / 1000);
+}
+
+struct event {
+    const char *type, *category, *name;
+    uint32_t pid, tid;
+    uint64_t start_ns, end_ns;
+};
+
+static yajl_gen begin_event(const struct exported_process *process, struct event event)
+{
+    struct trace_file *file = file_of(process);
+    yajl_gen json = file->json;
+    fputs(file->events++ ? ",\n" : "\n", file->output.file);
+    yajl_gen_reset(json, NULL);
+    json_object(json, NULL);
+    json_text(json, "ph", event.type);
+    if (event.category)
+        json_text(json, "cat", event.category);
+    json_text(json, "name", event.name);
+    json_integer(json, "pid", event.pid);
+    json_integer(json, "tid", event.tid);
+    int64_t start_us = microseconds(process, event.start_ns);
+    if (event.start_ns)
+        json_integer(json, "ts", start_us);
+    if (event.type[0] == 'X')
+        json_integer(json, "dur", (int64_t)minus_or_zero(microseconds(process, event.end_ns), start_us));
+    return json;
+}
+
+static yajl_gen begin_arguments(const struct exported_process *process, struct event event)
+{
+    yajl_gen json = begin_event(process, event);
+    json_object(json, "args");
+    return json;
+}
+
+static void end_arguments(yajl_gen json)
+{
+    json_end_object(json);
+    json_end_object(json);
+}
+
+static void write_title(const struct exported_process *process, const char *what, uint32_t pid, uint32_t tid,
+                        const char *title)
+{
+    yajl_gen json = begin_arguments(process, (struct event){.type = "M", .name = what, .pid = pid, .tid = tid});
+    json_text(json, "name", title);
+    end_arguments(json);
+}
+
+static void write_annotation(struct exported_process *process, const char *name, uint32_t tid, uint64_t start_ns,
+                             uint64_t end_ns)
+{
+    end_arguments(
+        begin_arguments(process, (struct event){"X", "user_annotation", name, pid_of(process), tid, start_ns, end_ns}));
+}
+
+static void write_step(struct exported_process *process, uint32_t index, const struct step *step)
+{
+    if (process->group != process)
+        return;
+    char name[32];
+    snprintf(name, sizeof name, "ProfilerStep#%u", index);
+    write_annotation(process, name, process->member->process->info->pid, step->start_ns, step->end_ns);
+    file_of(process)->has_steps = true;
+}
+
+static void write_gap(struct exported_process *process, enum gap gap, uint64_t start_ns, uint64_t end_ns)
+{
+    write_annotation(process, GAP_TITLES[gap], GAPS_TID, start_ns, end_ns);
+}
+
+static struct event host_event(struct exported_process *process, const struct host_slice *slice, const char *type)
+{
+    struct slice_stack *stack = slice->stack;
+    if (stack && stack == stack->thread->stacks.items[0] && !stack->tag++)
+        write_title(process, "thread_name", pid_of(process), stack->thread->tid, stack->thread->name);
+    return (struct event){type,
+                          "user_annotation",
+                          slice->text,
+                          pid_of(process),
+                          stack ? stack->thread->tid : RANGES_TID,
+                          slice->start_ns,
+                          slice->end_ns};
+}
+
+/* A launch's correlation is its slice's id, which unlike CUPTI's is unique among the processes of a file. */
+static void add_correlation(yajl_gen json, uint64_t id)
+{
+    json_integer(json, "correlation", (int64_t)id);
+    json_integer(json, "External id", (int64_t)id);
+}
+
+static void write_python_frame(struct exported_process *process, const struct host_slice *slice, struct event event)
+{
+    const struct name *function = slice->function;
+    char *name = function->module[0] ? text_format("%s_0", export_frame_title(function))
+                 : function->file[0] ? text_format("%s(%u): %s", function->file, function->line, function->text)
+                                     : NULL;
+    event.category = "python_function";
+    event.name = name ? name : event.name;
+    yajl_gen json = begin_arguments(process, event);
+    json_integer(json, "Python id", (int64_t)slice->id);
+    if (slice->depth)
+        json_integer(json, "Python parent id", (int64_t)slice[-1].id);
+    if (function->module[0])
+        json_integer(json, "Python module id", 0);
+    end_arguments(json);
+    free(name);
+}
+
+static void write_slice(struct exported_process *process, struct host_slice *slice)
+{
+    struct event event = host_event(process, slice, "X");
+    if (slice->function && strcmp(slice->category, "cuda") != 0) {
+        write_python_frame(process, slice, event);
+        return;
+    }
+    /* The readers take these for steps and collectives, of which the export writes its own. */
+    if (text_starts_with(slice->text, "ProfilerStep") || text_starts_with(slice->text, "nccl:"))
+        return;
+    if (slice->function)
+        event.category = text_starts_with(slice->text, "cuda") ? "cuda_runtime" : "cuda_driver";
+    else if (slice->stack && slice->stack->domain == DOMAIN_OPERATOR)
+        event.category = "cpu_op";
+    yajl_gen json = begin_arguments(process, event);
+    if (slice->function)
+        add_correlation(json, slice->id);
+    else
+        json_integer(json, "External id", (int64_t)slice->id);
+    end_arguments(json);
+}
+
+static void write_mark(struct exported_process *process, struct host_slice *instant)
+{
+    json_end_object(begin_event(process, host_event(process, instant, "i")));
+}
+
+static void name_stream(struct exported_process *process, uint32_t device, uint32_t number)
+{
+    struct trace_file *file = file_of(process);
+    struct stream *stream;
+    uint64_t key = (uint64_t)device << 32 | number;
+    HASH_FIND(hh, file->streams, &key, sizeof key, stream);
+    if (stream)
+        return;
+    stream = (struct stream *)phrase_keep(allocate(1, sizeof *stream));
+    stream->key = key;
+    HASH_ADD(hh, file->streams, key, sizeof key, stream);
+    write_title(process, "process_name", device, 0, phrase("GPU %u", device));
+    write_title(process, "thread_name", device, number, phrase("stream %u", number));
+}
+
+/* TensorBoard knows a collective by a label around its launch, and takes its size from the label's input. */
+static void write_collective_label(struct exported_process *process, const Pb__Collective *collective,
+                                   const struct launch_slice *launch)
+{
+    char *name = text_format("nccl:%s", collective->operation);
+    yajl_gen json = begin_arguments(process, (struct event){"X", "user_annotation", name, pid_of(process), launch->tid,
+                                                            launch->start_ns, launch->end_ns});
+    json_integer(json, "External id", (int64_t)launch->id);
+    json_array(json, "Input Dims");
+    json_array(json, NULL);
+    json_integer(json, NULL, (int64_t)collective->bytes);
+    json_end_array(json);
+    json_end_array(json);
+    json_array(json, "Input type");
+    json_text(json, NULL, "unsigned char");
+    json_end_array(json);
+    end_arguments(json);
+    free(name);
+}
+
+static void write_arrow_end(struct exported_process *process, struct event event, uint64_t id)
+{
+    event.category = event.name = "ac2g";
+    yajl_gen json = begin_event(process, event);
+    json_integer(json, "id", (int64_t)id);
+    if (event.type[0] == 'f')
+        json_text(json, "bp", "e");
+    json_end_object(json);
+}
+
+static void add_text_if_any(yajl_gen json, const char *key, const char *text)
+{
+    if (text)
+        json_text(json, key, text);
+}
+
+static void write_operation(struct exported_process *process, const struct gpu_operation *operation,
+                            const struct launch_slice *launch)
+{
+    name_stream(process, operation->device, operation->stream);
+    struct event event = {"X",
+                          export_operation_category(operation),
+                          operation->name->text,
+                          operation->device,
+                          operation->stream,
+                          operation->start_ns,
+                          operation->end_ns};
+    yajl_gen json = begin_arguments(process, event);
+    json_integer(json, "device", operation->device);
+    json_integer(json, "stream", operation->stream);
+    add_correlation(json, launch ? launch->id : ++process->exporter->slice_ids);
+    if (export_operation_bytes(operation))
+        json_integer(json, "bytes", (int64_t)export_operation_bytes(operation));
+    if (operation->bytes && operation->end_ns > operation->start_ns)
+        json_number(json, "memory bandwidth (GB/s)",
+                    (double)operation->bytes / (double)(operation->end_ns - operation->start_ns));
+    if (operation->graph)
+        json_integer(json, "graph id", operation->graph);
+    add_text_if_any(json, "Collective name", operation->collective ? operation->collective->operation : NULL);
+    add_text_if_any(json, "phase", operation->launch ? PHASE_NAMES[operation->phase] : NULL);
+    add_text_if_any(json, "function", export_launch_site(operation));
+    end_arguments(json);
+    if (!launch || launch->operations)
+        return;
+
+    write_arrow_end(process, (struct event){"s", .pid = pid_of(process), launch->tid, launch->start_ns}, launch->id);
+    event.type = "f";
+    write_arrow_end(process, event, launch->id);
+    if (operation->collective)
+        write_collective_label(process, operation->collective, launch);
+}
+
+static void write_memory(struct exported_process *process, uint64_t time_ns, uint32_t device, uint64_t bytes)
+{
+    yajl_gen json = begin_arguments(process, (struct event){"C", .name = "memory", .pid = device, .start_ns = time_ns});
+    json_integer(json, "bytes", (int64_t)bytes);
+    end_arguments(json);
+}
+
+/* HTA takes the first "rank" in the file, and only with a space after its colon. */
+static void begin_file(struct exported_process *group)
+{
+    const struct exporter *exporter = group->exporter;
+    const struct kineto *kineto = exporter->state;
+    uint32_t rank = group->member->rank->number, world_size = exporter->job->world_size;
+    struct trace_file *file = group->state = allocate(1, sizeof *file);
+    file->output =
+        output_begin(kineto->is_one_file ? exporter->path : phrase("%s/rank%u.pt.trace.json", exporter->path, rank));
+    fprintf(file->output.file,
+            "{\"schemaVersion\": 1,\n\"distributedInfo\": {\"rank\": %u, \"world_size\": %u},\n"
+            "\"baseTimeNanoseconds\": %llu,\n\"displayTimeUnit\": \"ms\",\n\"traceEvents\": [",
+            rank, world_size ? world_size : 1, (unsigned long long)kineto->base_ns);
+    file->json = json_begin(file->output.file);
+    yajl_gen_config(file->json, yajl_gen_beautify, 0);
+}
+
+/* Neither reader shows much of a trace without a step, so what there is stands for one. */
+static void write_only_step(struct exported_process *group)
+{
+    const struct process *stored = group->member->process;
+    const struct selection *selection = &group->exporter->job->selection;
+    struct step step = {.start_ns = export_clipped(group, stored->info->start_ns),
+                        .end_ns = export_clipped(group, process_end_ns(stored))};
+    write_step(group, selection->has_steps ? selection->first_step : 0, &step);
+}
+
+static void end_file(struct exported_process *group)
+{
+    struct kineto *kineto = group->exporter->state;
+    struct trace_file *file = group->state;
+    if (!file->has_steps)
+        write_only_step(group);
+    fputs("\n]}\n", file->output.file);
+    json_end(file->json);
+    output_close(&file->output);
+    *ARRAY_PUSH(&kineto->outputs) = file->output;
+    HASH_CLEAR(hh, file->streams);
+    free(file);
+}
+
+static void process_begins(struct exported_process *process)
+{
+    if (!process->group->state)
+        begin_file(process->group);
+    file_of(process)->open_processes++;
+    write_title(process, "process_name", pid_of(process), 0, member_title(process->member));
+}
+
+static void process_ends(struct exported_process *process)
+{
+    if (!--file_of(process)->open_processes)
+        end_file(process->group);
+}
+
+static bool names_one_file(const char *path)
+{
+    struct stat existing;
+    if (stat(path, &existing) == 0)
+        return !S_ISDIR(existing.st_mode);
+    return strcmp(path, "-") == 0 || text_ends_with(path, ".json") || text_ends_with(path, ".json.gz");
+}
+
+static void begin(struct exporter *exporter)
+{
+    const struct job *job = exporter->job;
+    struct kineto *kineto = exporter->state = allocate(1, sizeof *kineto);
+    kineto->is_one_file = names_one_file(exporter->path);
+    kineto->base_ns = UINT64_MAX;
+    size_t ranks = 0;
+    ARRAY_EACH (rank, &job->ranks) {
+        uint64_t start_ns = job_time(job, rank->process, rank->process->info->start_ns);
+        kineto->base_ns = start_ns < kineto->base_ns ? start_ns : kineto->base_ns;
+        ranks += rank->is_selected;
+    }
+    kineto->base_ns = minus_or_zero(kineto->base_ns / NS_PER_S, 1) * NS_PER_S;
+    if (!ranks)
+        fail("kineto has a file for each rank, and the run has no rank");
+    if (kineto->is_one_file && ranks > 1)
+        fail("kineto has a file for each of the %zu ranks. Give -o a folder, or choose one with --rank", ranks);
+    int error = kineto->is_one_file ? 0 : folder_make(exporter->path);
+    if (error)
+        fail("cannot make the folder %s: %s", exporter->path, strerror(-error));
+}
+
+static size_t traces_in(const char *folder)
+{
+    path_list files = folder_list(folder, "");
+    size_t count = 0;
+    ARRAY_EACH (file, &files)
+        count += text_ends_with(*file, ".json") || text_ends_with(*file, ".gz");
+    path_list_free(&files);
+    return count;
+}
+
+static void end(struct exporter *exporter)
+{
+    struct kineto *kineto = exporter->state;
+    ARRAY_EACH (output, &kineto->outputs)
+        output_commit(output);
+    if (!kineto->is_one_file) {
+        exporter->result.files = kineto->outputs.count;
+        exporter->result.other_files = minus_or_zero(traces_in(exporter->path), kineto->outputs.count);
+    }
+    ARRAY_FREE(&kineto->outputs);
+    free(kineto);
+}
+
+const struct export_format FORMAT_KINETO = {
+    .name = "kineto",
+    .noun = "slice",
+    .advice = "HTA and TensorBoard's profiler plugin read it.",
+    .max_slices = 2000000, /* the readers hold all of it in Python */
+    .needs_ranks = true,
+    .begin = begin,
+    .end = end,
+    .process_begins = process_begins,
+    .process_ends = process_ends,
+    .step = write_step,
+    .slice_ends = write_slice,
+    .mark = write_mark,
+    .operation = write_operation,
+    .gpu_memory = write_memory,
+    .gap = write_gap,
+};

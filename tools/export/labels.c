@@ -1,0 +1,76 @@
+/* What the formats call things. */
+#include "collector/timeline/text.h"
+#include "tools/export/export.h"
+
+const char *const GAP_TITLES[] = {
+    [GAP_DELETED] = "detail deleted",
+    [GAP_DAMAGED] = "detail damaged or not stored",
+    [GAP_DROPPED] = "records dropped",
+};
+
+const char *export_phase_name(uint8_t phase)
+{
+    return phase == PHASE_IMPORT       ? "import"
+           : phase == PHASE_COMPILE    ? "compile"
+           : phase == PHASE_EVALUATION ? "evaluation"
+                                       : PHASE_NAMES[phase];
+}
+
+const char *export_domain_name(int64_t domain)
+{
+    return domain == DOMAIN_LABEL      ? "label"
+           : domain == DOMAIN_ACTION   ? "action"
+           : domain == DOMAIN_OPERATOR ? "operator"
+                                       : "nvtx";
+}
+
+const char *export_operation_category(const struct gpu_operation *operation)
+{
+    Pb__NameKind kind = operation->name->kind;
+    return kind == PB__NAME_KIND__NAME_MEMCPY   ? "gpu_memcpy"
+           : kind == PB__NAME_KIND__NAME_MEMSET ? "gpu_memset"
+                                                : "kernel";
+}
+
+uint64_t export_operation_bytes(const struct gpu_operation *operation)
+{
+    return operation->bytes + (operation->collective ? operation->collective->bytes : 0);
+}
+
+const char *export_frame_title(const struct name *name)
+{
+    static char *title;
+    if (!name->module[0])
+        return name->text;
+    free(title);
+    return title = text_format("nn.Module: %s", name->module);
+}
+
+const char *export_launch_site(const struct gpu_operation *operation)
+{
+    static char *site;
+    const struct name *function = operation->function;
+    if (!function)
+        return NULL;
+    free(site);
+    return site = text_format("%s (%s:%u)", function->text, basename(function->file),
+                              operation->line ? operation->line : function->line);
+}
+
+const char *export_native_stack(const struct thread *thread)
+{
+    static ARRAY(char) text;
+    text.count = 0;
+    ARRAY_EACH (frame, &thread->native_frames) {
+        size_t used = text.count, length = strlen((*frame)->text);
+        ARRAY_EXTEND(&text, used + length + 1);
+        memcpy(text.items + used, (*frame)->text, length);
+        text.items[used + length] = frame + 1 < thread->native_frames.items + thread->native_frames.count ? '\n' : '\0';
+    }
+    return text.count ? text.items : NULL;
+}
+
+const char *export_thread_name(const struct exported_process *process, const struct thread *thread)
+{
+    return thread->tid == process->member->process->info->pid ? "MainThread" : thread->name ? thread->name : "thread";
+}

@@ -1,0 +1,279 @@
+/* The observers of a replay: frames and ranges become slices, and GPU operations find their launches' slices.
+ *
+ * A slice is begun only when it, or one inside it, ends within the wanted time. By then all is known about it, and the
+ * begins and ends of one stack still come in order of time. */
+#include "collector/timeline/gpu.h"
+#include "collector/timeline/text.h"
+#include "tools/export/export.h"
+
+static struct exported_thread *exported_thread(struct exported_process *process, struct thread *thread)
+{
+    struct exported_thread *known = thread->observer_data;
+    if (known && known->tid == thread->tid)
+        return known;
+    /* After a gap in the detail, a thread goes on where it was. */
+    for (size_t i = 0; process->timeline_count > 1 && i < process->threads.count; i++)
+        if (process->threads.items[i]->tid == thread->tid)
+            return thread->observer_data = process->threads.items[i];
+    known = allocate(1, sizeof *known);
+    *known = (struct exported_thread){
+        .tid = thread->tid, .name = text_format("%s", export_thread_name(process, thread)), .phase = PHASE_OTHER};
+    return thread->observer_data = *ARRAY_PUSH(&process->threads) = known;
+}
+
+static struct slice_stack *stack_of(struct exported_process *process, struct thread *thread, int64_t domain)
+{
+    struct exported_thread *exported = exported_thread(process, thread);
+    ARRAY_EACH (stack, &exported->stacks)
+        if ((*stack)->domain == domain)
+            return *stack;
+    struct slice_stack *stack = allocate(1, sizeof *stack);
+    *stack = (struct slice_stack){.thread = exported, .domain = domain};
+    return *ARRAY_PUSH(&exported->stacks) = stack;
+}
+
+static bool is_wanted(const struct exported_process *process, uint64_t start_ns, uint64_t end_ns)
+{
+    return end_ns > process->from_ns && end_ns > process->resumed_ns && start_ns < process->to_ns &&
+           process->resumed_ns < process->to_ns;
+}
+
+static uint64_t shown_time(const struct exported_process *process, uint64_t time_ns)
+{
+    return export_clipped(process, time_ns > process->resumed_ns ? time_ns : process->resumed_ns);
+}
+
+static void begin_slice(struct exported_process *process, struct host_slice *slice)
+{
+    struct exporter *exporter = process->exporter;
+    slice->id = ++exporter->slice_ids;
+    exporter->result.slices++;
+    if (exporter->format->slice_begins)
+        exporter->format->slice_begins(process, slice);
+}
+
+static void end_slice(struct exported_process *process, struct host_slice *slice, uint64_t end_ns)
+{
+    process->written_ns = end_ns > process->written_ns ? end_ns : process->written_ns;
+    slice->end_ns = shown_time(process, end_ns);
+    if (slice->depth)
+        slice[-1].children_ns += slice->end_ns - slice->start_ns;
+    process->exporter->format->slice_ends(process, slice);
+}
+
+static struct host_slice *push(struct exported_process *process, struct slice_stack *stack, struct host_slice slice)
+{
+    slice.stack = stack;
+    slice.depth = (uint32_t)stack->open.count;
+    struct host_slice *pushed = ARRAY_PUSH(&stack->open);
+    *pushed = slice;
+    begin_slice(process, pushed);
+    return pushed;
+}
+
+static void pop(struct exported_process *process, struct slice_stack *stack, uint64_t end_ns)
+{
+    if (stack->open.count) {
+        end_slice(process, &stack->open.items[stack->open.count - 1], end_ns);
+        stack->open.count--;
+    }
+}
+
+/* Until a step has ended, the timeline does not know which thread runs them. */
+static bool runs_steps(const struct exported_process *process, const struct thread *thread)
+{
+    const struct timeline *timeline = process->timeline;
+    return process->member->role == ROLE_RANK &&
+           (is_lead_thread(timeline, thread) ||
+            (!timeline->stepping_thread && thread->name && thread->stepper.started));
+}
+
+static void change_phase(struct exported_process *process, struct thread *thread, uint8_t phase, uint64_t time_ns)
+{
+    struct exported_thread *exported = thread->observer_data;
+    if (phase == exported->phase)
+        return;
+    const struct export_format *format = process->exporter->format;
+    uint64_t since_ns =
+        exported->phase_since_ns > process->phases_until_ns ? exported->phase_since_ns : process->phases_until_ns;
+    if (format->phase && exported->phase != PHASE_OTHER && time_ns > since_ns && runs_steps(process, thread)) {
+        format->phase(process, exported->phase, since_ns, time_ns);
+        process->phases_until_ns = time_ns;
+    }
+    exported->phase = phase;
+    exported->phase_since_ns = time_ns;
+}
+
+/* As in the timeline, a launch is known until a newer one needs its slot. */
+static struct launch_slice *launch_slot(struct exported_process *process, uint64_t launch)
+{
+    if (!process->launches)
+        process->launches = allocate(MAX_LAUNCHES, sizeof *process->launches);
+    return &process->launches[launch % MAX_LAUNCHES];
+}
+
+static void begin_frame(struct exported_process *process, struct thread *thread, struct slice_stack *stack,
+                        struct frame *frame)
+{
+    const struct name *name = frame->name;
+    uint64_t start_ns = shown_time(process, frame->entered_ns);
+    change_phase(process, thread, tree_phase(frame), start_ns);
+    const struct host_slice *slice =
+        push(process, stack,
+             (struct host_slice){.category = name->kind == PB__NAME_KIND__NAME_PYTHON ? "python"
+                                             : name->kind == PB__NAME_KIND__NAME_GC   ? "gc"
+                                                                                      : "cuda",
+                                 .text = name->text,
+                                 .function = name,
+                                 .native_stack = frame == top_frame(thread) ? export_native_stack(thread) : NULL,
+                                 .start_ns = start_ns,
+                                 .launch = frame->launch,
+                                 .called_at_line = frame->line,
+                                 .phase = tree_phase(frame)});
+    if (frame->launch && start_ns == frame->entered_ns)
+        *launch_slot(process, frame->launch) = (struct launch_slice){
+            .launch = frame->launch, .id = slice->id, .start_ns = start_ns, .end_ns = start_ns, .tid = thread->tid};
+    frame->seen = true;
+}
+
+static struct slice_stack *begin_open_frames(struct exported_process *process, struct thread *thread)
+{
+    struct slice_stack *stack = stack_of(process, thread, DOMAIN_FRAMES);
+    struct frame *frame = top_frame(thread);
+    while (frame > thread->frames && !frame->seen)
+        frame--;
+    while (++frame <= top_frame(thread))
+        begin_frame(process, thread, stack, frame);
+    return stack;
+}
+
+static void frame_ends(void *context, struct thread *thread)
+{
+    struct exported_process *process = context;
+    const struct frame *top = top_frame(thread);
+    /* A launch is kept even there, or its kernels would seem to have none. */
+    bool is_folded = process->exporter->plan.folds && (top[-1].context & top->context & FOLDED) && !top->launch;
+    if (!top->seen && (is_folded || !is_wanted(process, top->entered_ns, thread->now)))
+        return;
+    pop(process, begin_open_frames(process, thread), thread->now);
+    change_phase(process, thread, tree_phase(top - 1), shown_time(process, thread->now));
+    if (top->launch && launch_slot(process, top->launch)->launch == top->launch)
+        launch_slot(process, top->launch)->end_ns = shown_time(process, thread->now);
+}
+
+static struct host_slice range_slice(const struct exported_process *process, const struct open_range *range)
+{
+    return (struct host_slice){.category = export_domain_name(range->domain),
+                               .text = range->text,
+                               .start_ns = shown_time(process, range->start_ns)};
+}
+
+static void range_ends(void *context, struct thread *thread, const struct open_range *range, uint64_t end_ns)
+{
+    struct exported_process *process = context;
+    if (!range->seen && !is_wanted(process, range->start_ns, end_ns))
+        return;
+    if (!thread) {
+        struct host_slice slice = range_slice(process, range);
+        slice.end_ns = shown_time(process, end_ns);
+        begin_slice(process, &slice);
+        end_slice(process, &slice, end_ns);
+        return;
+    }
+    struct slice_stack *stack = stack_of(process, thread, range->domain);
+    for (struct open_range *open = thread->ranges.items; !range->seen && open <= range; open++) {
+        if (open->domain == range->domain && !open->seen)
+            push(process, stack, range_slice(process, open));
+        open->seen |= open->domain == range->domain;
+    }
+    pop(process, stack, end_ns);
+}
+
+static void mark(void *context, struct thread *thread, const char *text)
+{
+    struct exported_process *process = context;
+    struct exporter *exporter = process->exporter;
+    if (!exporter->format->mark || !is_wanted(process, thread->now, thread->now))
+        return;
+    exporter->result.slices++;
+    exporter->format->mark(process, &(struct host_slice){.id = ++exporter->slice_ids,
+                                                         .stack = stack_of(process, thread, DOMAIN_NVTX_DEFAULT),
+                                                         .category = export_domain_name(DOMAIN_NVTX_DEFAULT),
+                                                         .text = text,
+                                                         .start_ns = thread->now,
+                                                         .end_ns = thread->now});
+}
+
+static struct launch_slice *find_launch(struct exported_process *process, const struct gpu_operation *operation)
+{
+    if (!operation->launch || shown_time(process, operation->launch_ns) != operation->launch_ns)
+        return NULL;
+    struct launch_slice *slot = launch_slot(process, operation->launch);
+    /* The record of a blocking copy may come before its call has returned. */
+    ARRAY_EACH (thread, &process->timeline->threads) {
+        if (slot->launch == operation->launch)
+            break;
+        if (*thread && top_frame(*thread)->launch == operation->launch)
+            begin_open_frames(process, *thread);
+    }
+    return slot->launch == operation->launch ? slot : NULL;
+}
+
+/* What the steps launched, however late it ran. */
+static void gpu_operation(void *context, const struct gpu_operation *operation)
+{
+    struct exported_process *process = context;
+    struct exporter *exporter = process->exporter;
+    uint64_t time_ns = operation->launch ? operation->launch_ns : operation->start_ns;
+    bool is_earlier_work = exporter->format->shows_earlier_work && operation->end_ns > process->from_ns;
+    if (time_ns >= process->to_ns || (time_ns < process->from_ns && !is_earlier_work))
+        return;
+    struct launch_slice *launch = find_launch(process, operation);
+    exporter->result.slices++;
+    exporter->format->operation(process, operation, launch);
+    if (launch)
+        launch->operations++;
+}
+
+static void gpu_memory(void *context, uint64_t time_ns, uint32_t device, uint64_t bytes)
+{
+    struct exported_process *process = context;
+    if (process->exporter->format->gpu_memory && time_ns <= process->to_ns)
+        process->exporter->format->gpu_memory(process, export_clipped(process, time_ns), device, bytes);
+}
+
+static void records_dropped(void *context, struct thread *thread)
+{
+    export_gap(context, GAP_DROPPED, thread->event_ns, thread->now);
+}
+
+struct timeline_observer export_observer(struct exported_process *process)
+{
+    return (struct timeline_observer){.context = process,
+                                      .frame_ends = frame_ends,
+                                      .range_ends = range_ends,
+                                      .mark = mark,
+                                      .records_dropped = records_dropped,
+                                      .gpu_operation = gpu_operation,
+                                      .gpu_memory = gpu_memory};
+}
+
+void export_timeline_ends(struct exported_process *process)
+{
+    free(process->launches);
+    process->launches = NULL;
+}
+
+void export_threads_free(struct exported_process *process)
+{
+    ARRAY_EACH (thread, &process->threads) {
+        ARRAY_EACH (stack, &(*thread)->stacks) {
+            ARRAY_FREE(&(*stack)->open);
+            free(*stack);
+        }
+        ARRAY_FREE(&(*thread)->stacks);
+        free((*thread)->name);
+        free(*thread);
+    }
+    ARRAY_FREE(&process->threads);
+}
