@@ -41,7 +41,7 @@ STATIC_LIBRARIES := -Wl,-Bstatic -lprotobuf-c -lyajl_s -liberty -lunistring -lel
 
 all: $(addprefix $(BUILD)/,$(BINARIES))
 
-$(BUILD)/has-packages:
+$(BUILD)/has-packages: Makefile
 	@tools/package/check-packages '$(CC) $(CPPFLAGS)' $(BUILD_NEEDS)
 	@mkdir -p $(@D) && touch $@
 

@@ -231,3 +231,8 @@ void settings_export_run(const struct settings *settings)
     setenv("LIBPROF_RUN_KEY", key, 1);
     setenv("LIBPROF_DIR", settings->directory, 1);
 }
+
+void settings_socket_path(const struct settings *settings, const char *folder, char *path, size_t capacity)
+{
+    snprintf(path, capacity, "%s/%016" PRIx64 ".sock", folder, hash_text(settings->directory, settings->run_key));
+}

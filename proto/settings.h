@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum mode {
@@ -31,6 +32,9 @@ void settings_read(struct settings *settings, void (*complain)(const char *forma
 
 /* Puts this process's descendants in the same run, wherever they start. */
 void settings_export_run(const struct settings *settings);
+
+/* Where the collector that the job starts listens, in the folder that socket_folder_open() gave. */
+void settings_socket_path(const struct settings *settings, const char *folder, char *path, size_t capacity);
 
 /* A hash of MASTER_ADDR and MASTER_PORT, or 0. */
 uint64_t rendezvous_from_environment(void);

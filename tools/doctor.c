@@ -1,5 +1,6 @@
 /* prof doctor: what can and cannot be recorded on this machine, and what to do about it. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +19,7 @@
 #include "collector/store/remote.h"
 #include "proto/clock.h"
 #include "proto/settings.h"
+#include "tools/attach/refusals.h"
 #include "tools/commands.h"
 
 enum {
@@ -388,6 +391,23 @@ __attribute__((format(printf, 1, 2))) static void say_bad_setting(const char *fo
     say("Settings", false, "%s", line);
 }
 
+/* Its parent, since Yama may allow the tracing of descendants alone, and a job is none of ours. */
+static void probe_ptrace(const char *unused)
+{
+    (void)unused;
+    if (ptrace(PTRACE_SEIZE, getppid(), NULL, NULL) == 0)
+        puts("allowed");
+}
+
+static void check_attach(void)
+{
+    char answer[ANSWER_BYTES];
+    run_apart(probe_ptrace, NULL, answer);
+    say("Attach", answer[0], answer[0] ? "ptrace is allowed" : "only to a job in standby, since ptrace is refused");
+    if (!answer[0])
+        say_fix(refusal_for_error(getpid(), -EPERM));
+}
+
 static void check_clock(void)
 {
     bool is_fast = clock_tsc_is_safe();
@@ -410,6 +430,7 @@ int doctor_main(int argc, char **argv)
     check_nvtx();
     check_gpu(python_folders);
     check_native_stacks(library);
+    check_attach();
     check_clock();
     free(library);
     return 0;

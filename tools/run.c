@@ -1,37 +1,30 @@
 /* prof run */
 #include <errno.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "collector/timeline/text.h"
+#include "proto/clock.h"
 #include "proto/fields.h"
-#include "proto/settings.h"
+#include "proto/socket_folder.h"
 #include "tools/commands.h"
 #include "tools/report/report.h"
 #include "tools/selection.h"
+#include "tools/setting_options.h"
 #include "tools/terminal.h"
 
 enum {
     EXIT_CANNOT_RUN = 126,
-    EXIT_NOT_FOUND = 127
+    EXIT_NOT_FOUND = 127,
+    COLLECTOR_ENDS_WITHIN_S = 5 /* unless the job has left a process behind */
 };
 
 static const char USAGE[] = "usage: prof run [options] -- COMMAND...\n"
                             "\n"
                             "Runs COMMAND with libprof.so added to LD_PRELOAD, then prints the report on stderr.\n"
                             "Signals and the exit code are passed on. Each option sets the variable beside it.\n"
-                            "\n"
-                            "  --dir FOLDER     LIBPROF_DIR       where runs go\n"
-                            "  --name NAME      LIBPROF_RUN       the run's name\n"
-                            "  --trace LIST     LIBPROF_TRACE     from python,cuda,nvtx,native\n"
-                            "  --step NAME      LIBPROF_STEP      a function or range that marks one step\n"
-                            "  --max-disk SIZE  LIBPROF_MAX_DISK  the budget for detail\n"
-                            "  --overflow HOW   LIBPROF_OVERFLOW  drop or wait\n"
-                            "  --hang TIME      LIBPROF_HANG      time without progress that counts as a hang\n"
-                            "  --quiet                            print no report\n"
+                            "\n" SETTING_HELP "  --quiet                            print no report\n"
                             "\n"
                             "Examples:\n"
                             "  prof run -- python train.py\n"
@@ -39,14 +32,7 @@ static const char USAGE[] = "usage: prof run [options] -- COMMAND...\n"
                             "  prof run --step generate --hang 2m -- python serve.py\n";
 
 static const struct option OPTIONS[] = {
-    {"dir", required_argument, NULL, 0},      {"name", required_argument, NULL, 0},
-    {"trace", required_argument, NULL, 0},    {"step", required_argument, NULL, 0},
-    {"max-disk", required_argument, NULL, 0}, {"overflow", required_argument, NULL, 0},
-    {"hang", required_argument, NULL, 0},     {"quiet", no_argument, NULL, 'q'},
-    {"help", no_argument, NULL, 'h'},         {0},
-};
-static const char *const VARIABLES[] = {"LIBPROF_DIR",      "LIBPROF_RUN",      "LIBPROF_TRACE", "LIBPROF_STEP",
-                                        "LIBPROF_MAX_DISK", "LIBPROF_OVERFLOW", "LIBPROF_HANG"};
+    SETTING_OPTIONS, {"quiet", no_argument, NULL, 'q'}, {"help", no_argument, NULL, 'h'}, {0}};
 
 static void add_preload(void)
 {
@@ -59,16 +45,6 @@ static void add_preload(void)
     const char *others = getenv("LD_PRELOAD");
     setenv("LD_PRELOAD", others && *others ? phrase("%s:%s", others, library) : library, 1);
     free(library);
-}
-
-static void warn_of_setting(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    char line[512];
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    terminal_line(stderr, "libprof: %s", line);
 }
 
 static int run_to_end(char **command)
@@ -101,6 +77,20 @@ static int run_to_end(char **command)
     return status;
 }
 
+/* A process that was killed has not waited for the collector, which may not even have begun to write. */
+static void await_collector(const struct settings *settings)
+{
+    char folder[64], socket[PATH_MAX];
+    int descriptor = socket_folder_open(folder, sizeof folder);
+    if (descriptor < 0)
+        return;
+    close(descriptor);
+    settings_socket_path(settings, folder, socket, sizeof socket);
+    uint64_t deadline_ns = monotonic_ns() + COLLECTOR_ENDS_WITHIN_S * NS_PER_S;
+    while (access(socket, F_OK) == 0 && monotonic_ns() < deadline_ns)
+        usleep(10000);
+}
+
 /* In a process of its own, so that nothing that goes wrong with it can change the exit code. */
 static void print_report(const struct settings *settings)
 {
@@ -112,9 +102,7 @@ static void print_report(const struct settings *settings)
     pid_t reporter = fork();
     if (reporter == 0) {
         fputc('\n', stderr);
-        /* The shortest name that a later `prof` would understand from here. */
-        const char *here = phrase("%s/", phrase_keep(get_current_dir_name()));
-        char *name = text_starts_with(path, here) ? path + strlen(here) : path;
+        char *name = run_short_name(path);
         report_write_text(report_new(selection_open((struct selection){0}, 1, &name), TOP_DEFAULT), stderr);
         _exit(EXIT_SUCCESS);
     }
@@ -130,21 +118,24 @@ int run_main(int argc, char **argv)
             usage_help(USAGE);
         if (option == '?')
             usage_error(USAGE, NULL);
-        if (option == 0)
-            setenv(VARIABLES[index], optarg, 1);
+        if (option == SETTING_OPTION)
+            setenv(SETTING_VARIABLES[index], optarg, 1);
         is_quiet |= option == 'q';
     }
     if (optind == argc)
         usage_error(USAGE, "name a command to run");
 
     static struct settings settings;
-    settings_read(&settings, warn_of_setting);
+    settings_read_aloud(&settings);
     settings_export_run(&settings);
     add_preload();
     int status = run_to_end(argv + optind);
     bool never_ran = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NOT_FOUND;
-    if (!is_quiet && !never_ran && settings.mode == MODE_ON)
+    if (!is_quiet && !never_ran && settings.mode == MODE_ON) {
+        if (status != 0)
+            await_collector(&settings);
         print_report(&settings);
+    }
 
     if (!WIFSIGNALED(status))
         return WEXITSTATUS(status);

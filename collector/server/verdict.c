@@ -33,6 +33,13 @@ void verdict_note_end(const struct client *client)
         if (other != client && client_trains(other))
             return;
     client->job->verdict = allocate(1, sizeof(struct verdict));
+    /* One that waits for an upload has been asked for more patience than this. */
+    if (client->connection && client->connection->awaits_receipt && !client->connection->awaited) {
+        Pb__ToProcess patience = PB__TO_PROCESS__INIT;
+        patience.body_case = PB__TO_PROCESS__BODY_RECEIPT_WITHIN_MS;
+        patience.receipt_within_ms = (REPORT_WITHIN_S + 1) * 1000;
+        connection_send(client->connection, &patience);
+    }
 }
 
 /* Returns 0 if it cannot be started. */

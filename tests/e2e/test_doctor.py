@@ -5,7 +5,7 @@ import re
 
 import pytest
 from gpu_jobs import cached, simulator_folder
-from harness import PROF
+from harness import PROF, need_root
 from installs import with_wheel
 
 
@@ -58,6 +58,13 @@ def test_it_says_whether_the_variable_is_enough_and_names_a_bad_setting(session)
     assert not doctor(session)["LIBPROF=on"][0]
     findings = doctor(session, with_wheel(session) / "bin", LIBPROF_HANG="soon")
     assert findings["LIBPROF=on"][0] and "LIBPROF_HANG=soon" in findings["Settings"][1]
+
+
+def test_it_says_whether_it_may_attach(session):
+    need_root()
+    assert doctor(session)["Attach"][0]
+    traced = session.run("strace", "-o", "/dev/null", PROF, "doctor", preload=False).stdout
+    assert re.search("^Attach +no .*\n +Fix: .*LIBPROF=standby", traced, re.MULTILINE)
 
 
 def test_the_real_cupti_cannot_crash_it(session):

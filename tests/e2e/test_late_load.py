@@ -3,10 +3,11 @@
 import re
 
 import pytest
-from gpu_jobs import simulator_folder
+from gpu_jobs import simulate
 from harness import LIBRARY, PYTHON_VERSIONS, ROOT, Session, calls, python
 from installs import site_packages, with_wheel
 from isolation import complaints
+from test_cuda_handover import profiled_job
 
 JOB = """
     import threading
@@ -85,17 +86,12 @@ def test_children_join_the_run_however_they_are_started(session, venv):
     assert calls(session.report())["work"] == 6
 
 
-def test_nvtx_ranges_are_recorded_and_the_cupti_wrappers_come_first(session, venv):
-    source = f"""
-        import ctypes, nvtx
-        with nvtx.annotate("a range"): pass
-        ctypes.CDLL("{next(simulator_folder("13").glob("libcupti.so.*"))}", ctypes.RTLD_GLOBAL)
-        ours = ctypes.CDLL("libprof.so")
-        print(*(ctypes.cast(scope.cuptiSubscribe, ctypes.c_void_p).value for scope in (ctypes.CDLL(None), ours)))
-    """
-    first, ours = run(session, venv, source, LIBPROF="on", LD_LIBRARY_PATH=simulator_folder("13")).stdout.split()
-    assert first == ours
-    assert [entry["name"] for entry in session.report()["ranges"]] == ["a range"]
+def test_kernels_and_ranges_are_recorded_and_cupti_is_handed_to_another_profiler(session, venv):
+    """Only a library that was loaded globally sees the other's calls of CUPTI."""
+    script = profiled_job(subscribe=True, teardown=True)
+    run = simulate(session, script, python=venv / "bin/python", env={"LD_PRELOAD": "", "LIBPROF": "on"})
+    assert run.stdout.split() == ["0", "7"]
+    assert run.kernel_counts == {"before": 5, "after": 3} and run.losses == {} and "after" in run.ranges
 
 
 def test_a_bad_value_gives_one_line(session, venv):
