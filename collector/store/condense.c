@@ -14,7 +14,6 @@
 
 enum {
     FRAME_BYTES = 2 << 20,
-    WARMUP_STEPS = 4,
     WINDOWS_PER_AGE = 32, /* at level 0, as a timeline cuts them */
     /* From this level on, the workers that follow one another in a loader's slot share their windows. */
     WORKERS_MERGE_AT = 2,
@@ -172,7 +171,7 @@ static void take_step(struct source *source, const Pb__Step *step)
                        overlaps(exactness == EXACT_WITH_DETAIL ? &condensing->with_detail : &condensing->moments,
                                 step->start_ns, step->end_ns);
     source->pass->exact_steps += stays_exact;
-    spans_add_step(&source->steps, step, stays_exact || step->index < WARMUP_STEPS);
+    spans_add_step(&source->steps, step, stays_exact);
 }
 
 /* One of each aligned block of 2^level, the same on every rank, and one of the two that the level below chose. Not the

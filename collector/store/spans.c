@@ -80,7 +80,7 @@ static struct span span_of_gpu_step(const Pb__GpuStep *step)
 {
     struct span span = {.first = step->step,
                         .count = step->step < 0 ? 1 : count_of(step->count),
-                        .stays_exact = step->step < 0,
+                        .stays_exact = step->step < WARMUP_STEPS,
                         .most_bytes = step->device_bytes,
                         .sums = {[GPU_COMPUTE] = step->compute_ns,
                                  [GPU_COMMUNICATION] = step->compute_or_comm_ns - step->compute_ns,
@@ -209,7 +209,7 @@ static void append(struct span_series *series, struct span span)
 void spans_add_step(struct span_series *series, const Pb__Step *step, bool stays_exact)
 {
     struct span span = span_of_step(step);
-    span.stays_exact = stays_exact && span.count == 1;
+    span.stays_exact = stays_exact || step->index < WARMUP_STEPS;
     append(series, span);
 }
 
@@ -250,6 +250,7 @@ static struct span step_of_span(const struct span *span, uint32_t index, uint64_
     struct span step = *span;
     step.first += index;
     step.count = 1;
+    step.most_bytes = span->end_ns || index + 1 == span->count ? span->most_bytes : 0; /* a GPU's, only on a change */
     step.start_ns = span->start_ns + share_before(span->end_ns - span->start_ns, index, span->count);
     step.end_ns = span->start_ns + share_before(span->end_ns - span->start_ns, index + 1, span->count);
     step.run_delay_ns = earlier_delay_ns + share_before(span->run_delay_ns - earlier_delay_ns, index + 1, span->count);

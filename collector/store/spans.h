@@ -6,6 +6,7 @@
 
 enum {
     SPAN_SUMS = 24,
+    WARMUP_STEPS = 4, /* a report may leave these out, so they merge with nothing */
     MAX_SPAN_LEVEL = 24
 };
 
