@@ -37,7 +37,12 @@ class Browser:
 
     def call(self, method, session=None, **params):
         self.last_id += 1
-        request = {"id": self.last_id, "method": method, "params": params, **({"sessionId": session} if session else {})}
+        request = {
+            "id": self.last_id,
+            "method": method,
+            "params": params,
+            **({"sessionId": session} if session else {}),
+        }
         self.process.stdin.write(json.dumps(request).encode() + b"\0")
         while (answer := self.receive()).get("id") != self.last_id:
             pass
@@ -67,7 +72,9 @@ class Page:
         return self.browser.call(method, self.session, **params)
 
     def events(self, *methods):
-        return [e["params"] for e in self.browser.events if e.get("sessionId") == self.session and e["method"] in methods]
+        return [
+            e["params"] for e in self.browser.events if e.get("sessionId") == self.session and e["method"] in methods
+        ]
 
     def evaluate(self, expression):
         answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
@@ -112,7 +119,9 @@ class Page:
     def screenshot(self, path, height=None):
         width, whole = self.evaluate("[innerWidth, document.documentElement.scrollHeight]")
         clip = {"x": 0, "y": 0, "width": width, "height": height or whole, "scale": 1}
-        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)["data"]))
+        path.write_bytes(
+            base64.b64decode(self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)["data"])
+        )
 
     def problems(self):
         """Whatever reached the console, every dialog, and every request but the one for the page."""

@@ -25,11 +25,11 @@ const char *position_wait_text(const Pb__Position *position)
 static const char *state_of(const struct process *process, const Pb__Position *position)
 {
     const char *wait = position_wait_text(position);
+    int32_t step = process_step_number(process, position->step);
     const char *when = process->info->hang           ? "at the hang"
                        : process_is_running(process) ? "now"
                                                      : process_ending_text(process);
-    return phrase("%s%s%s", when,
-                  process->steps.count ? phrase(", in step %u", position->step + process->step_offset) : "",
+    return phrase("%s%s%s", when, process->steps.count && step >= 0 ? phrase(", in step %d", step) : "",
                   wait ? phrase(", %s", wait) : "");
 }
 

@@ -16,6 +16,16 @@ void html_write_ms(yajl_gen json, const char *key, double ns)
     json_ms(json, key, round(ns / unit) * unit);
 }
 
+/* As --rank takes them; "" for all. */
+static const char *selected_ranks(const struct selection *selection)
+{
+    const char *text = "";
+    ARRAY_EACH (range, &selection->ranks)
+        text = phrase("%s%s%u%s", text, text[0] ? "," : "", range->first,
+                      range->last > range->first ? phrase("-%u", range->last) : "");
+    return text;
+}
+
 static void write_findings(yajl_gen json, const struct report *report)
 {
     json_text(json, "verdict_without_findings", report_verdict_without_findings(report));
@@ -149,6 +159,7 @@ void html_write_data(const struct report *report, FILE *out)
     report_write_json_heading(json, report);
     json_text(json, "version", LIBPROF_VERSION);
     json_text(json, "run_arguments", job->given_runs);
+    json_text(json, "selected_ranks", selected_ranks(&job->selection));
     json_bool(json, "selects_steps", job->selection.has_steps);
     json_array(json, "phases");
     for (int phase = 0; phase < PHASE_COUNT; phase++)

@@ -85,7 +85,7 @@ static void add_window(struct flames *flames, const struct member *member, const
         window_is_in(window, member->role == ROLE_RANK ? scope_in_steps(flames->blamed_since, UINT32_MAX)
                                                        : scope_in_time(member->rank->process, flames->blamed_since, 0));
     for (int whose = 0; whose <= is_blamed && lead_view == VIEW_STEPS; whose++)
-        flames->steps[whose] += minus_or_zero(window->end_step, window->first_step);
+        flames->steps[whose] += minus_or_zero(window->end_step, window->first_step) + window->unnumbered_steps;
     size_t after_steps = window->end_step >= member->process->steps.count ? window->nodes_after_steps : 0;
 
     struct {

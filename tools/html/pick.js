@@ -5,7 +5,8 @@ function exportCommand() {
   const name = [rank && `rank${rank.number}`, step !== null && `step${step}`].filter(Boolean).join("-") || "trace";
   const steps = step !== null ? `${step}:${step + 1}`
     : data.selects_steps && columns.length ? `${grid.first_step}:${grid.end_step}` : null;
-  return `prof export${data.run_arguments}${rank ? ` --rank ${rank.number}` : ""}${steps ? ` --steps ${steps}` : ""}` +
+  const which = rank ? String(rank.number) : data.selected_ranks;
+  return `prof export${data.run_arguments}${which ? ` --rank ${which}` : ""}${steps ? ` --steps ${steps}` : ""}` +
     ` -o ${name}.pftrace`;
 }
 
