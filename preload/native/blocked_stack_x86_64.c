@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <libunwind.h>
+#include <link.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@
 
 enum {
     MAX_FRAMES = 256,
+    MAX_NEWER_CALLBACKS = 16,
     LONGEST_WAIT_S = 1,
     STATE_LINE_BYTES = 256
 };
@@ -84,11 +86,21 @@ static bool load_unwinder(void)
     if (!local_space || !get_accessors || !create_space || !unwinder.init || !unwinder.step || !unwinder.get_register)
         return false;
 
-    unw_accessors_t accessors = *get_accessors(*local_space);
-    accessors.access_mem = read_memory;
-    accessors.access_reg = read_register;
-    accessors.get_dyn_info_list_addr = no_generated_code;
-    unwinder.space = create_space(&accessors, 0);
+    /* A libunwind that is newer than our headers has the same soname, and more callbacks, which are optional. */
+    struct {
+        unw_accessors_t known;
+        void *newer[MAX_NEWER_CALLBACKS];
+    } accessors = {.known = *get_accessors(*local_space)};
+    accessors.known.access_mem = read_memory;
+    accessors.known.access_reg = read_register;
+    accessors.known.get_dyn_info_list_addr = no_generated_code;
+    unwinder.space = create_space(&accessors.known, 0);
+
+    /* A libunwind that has this setting calls it unchecked, and gives it a default only in the local space. */
+    void (*set_iterator)(unw_addr_space_t, __typeof__(&dl_iterate_phdr)) =
+        dlsym(library, SYMBOL_NAME(UNW_OBJ(set_iterate_phdr_function)));
+    if (unwinder.space && set_iterator)
+        set_iterator(unwinder.space, dl_iterate_phdr);
     return unwinder.space != NULL;
 }
 

@@ -8,6 +8,8 @@ import tarfile
 import zipfile
 
 import pytest
+import test_native
+from gpu_jobs import simulate
 from harness import CACHE, ROOT, WORKLOADS, calls, environment, python, torchrun
 from installs import as_ordinary_user, dist, new_environment, pip_install, site_packages, with_wheel
 from isolation import container, wait_until_listening
@@ -76,6 +78,17 @@ def test_the_three_binaries_find_each_other_and_their_own_unwinder(session, inst
     findings = session.run("./prof", "doctor", preload=False).stdout
     for topic in ("libprof", "Native stacks"):
         assert re.search(f"^{topic} +yes .*{re.escape(str(folder))}/", findings, re.MULTILINE), findings
+
+
+def test_native_stacks_work_with_the_unwinder_that_is_shipped(session, monkeypatch):
+    """It is newer than the headers that the library is compiled with."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(unpacked_tarball(session) / "lib"))
+    test_native.test_the_stack_of_a_blocked_thread()
+
+    (library,) = session.folder.glob("libprof-*/lib/libprof.so")
+    run = simulate(session, test_native.JOB, env={"LD_PRELOAD": library, "LIBPROF_TRACE": "python,cuda,native"})
+    stacks = run.query("SELECT name FROM slice WHERE EXTRACT_ARG(arg_set_id, 'debug.native_stack') GLOB '*matmul*'")
+    assert run.stdout == "2 True\n" and len(stacks) == 2
 
 
 def test_pip_names_the_system_packages_that_are_missing(session):

@@ -41,7 +41,7 @@ def test_one_variable_and_a_line_in_requirements_txt_are_enough(session):
     environment = {"LIBPROF": "on", "PIP_NO_INDEX": 1, "PIP_DISABLE_PIP_VERSION_CHECK": 1, **STEP}
     log, lines = finished_log(host.train(image(session, has_wheel=False), session.script(JOB), environment, steps=20))
 
-    assert "preloaded: " in log and "gethostname" in log and (host.ml / "output/success").exists()
+    assert "gethostname" in log.split("preloaded:")[1] and (host.ml / "output/success").exists()
     assert len(lines) == 2 and lines[0].startswith("No fault found. A step takes")
     assert lines[1] == f"See: prof report /opt/ml/output/data/libprof-runs/{JOB_NAME}"
     report = session.report(host.runs / JOB_NAME)
@@ -146,7 +146,7 @@ def test_two_hosts_of_lightning_fsdp_give_one_report_from_s3(cluster):
     s3, start, report = cluster
     for name, container in zip(["algo-1", "algo-2"], start(1, steps=40)):
         log, lines = finished_log(container)
-        assert "Reporting training SUCCESS" in log and "gethostname" in log.split("preloaded: ")[1]
+        assert "Reporting training SUCCESS" in log and "gethostname" in log.split("preloaded:")[1]
         assert f"{name} sees only its own ranks. For all 2 hosts: prof report {s3.url}/{JOB_NAME}" in lines
 
     merged = report()
