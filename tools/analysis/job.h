@@ -140,3 +140,6 @@ const collective_list *job_collectives(const struct job *job, const struct rank 
 
 /* roles.c: fills in the members' roles, and the ranks. */
 void job_find_ranks(struct job *job);
+
+/* NULL if the job has no such rank. */
+struct rank *job_find_rank(const struct job *job, uint32_t number);

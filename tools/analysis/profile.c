@@ -186,41 +186,60 @@ static struct site site_of_node(const struct window *window, size_t index, const
     return site;
 }
 
-void sites_add(struct sites *sites, const struct process *process, struct scope scope)
+/* Of the nodes from `host_count` on, only what concerns the GPU is taken. */
+static void add_nodes(struct sites *sites, const struct process *process, const struct window *window,
+                      size_t host_count)
 {
     bool is_worker = process->info->status->has_worker_id;
+    struct heritage *heritage = trace_heritage(window);
+    for (size_t i = 0; i < window->node_count; i++) {
+        struct site site = site_of_node(window, i, heritage);
+        if (i >= host_count)
+            site = (struct site){.function = site.gpu_ns || site.gpu_idle_ns ? site.function : NULL,
+                                 .line = site.line,
+                                 .gpu_ns = site.gpu_ns,
+                                 .gpu_idle_ns = site.gpu_idle_ns};
+        if (!site.function || !heritage[i].is_on_lead_thread || (is_worker && !heritage[i].is_fetching))
+            continue;
+        /* Most nodes are frames of libraries, under the same line as the node before. */
+        if (sites->list.count && compare_sites(&sites->list.items[sites->list.count - 1], &site) == 0)
+            site_add(&sites->list.items[sites->list.count - 1], &site);
+        else
+            *ARRAY_PUSH(&sites->list) = site;
+    }
+    free(heritage);
+    merge_like_sites(sites);
+    sites->steps += window_step_count(window);
+}
+
+/* What followed the last step, such as saving the model, a hang or the exit, belongs to no step. */
+static size_t nodes_in_steps(const struct process *process, const struct window *window)
+{
+    bool has_tail = window->end_step >= process->steps.count && process->steps.count;
+    return minus_or_zero(window->node_count, has_tail ? window->nodes_after_steps : 0);
+}
+
+void sites_add(struct sites *sites, const struct process *process, struct scope scope)
+{
     const window_list *windows = process_windows(process);
     ARRAY_EACH (window, windows) {
         /* GPU work is added to the window in which its record arrives, which may be after the last step. */
-        bool is_late_only = !window_is_in(window, scope);
-        if (is_late_only && !(process->gpu.count && scope.end_step >= process->steps.count &&
-                              window->first_step >= process->steps.count))
-            continue;
-        sites->steps += (uint32_t)minus_or_zero(window->end_step, window->first_step) + window->unnumbered_steps;
-        /* What followed the last step, such as saving the model, a hang or the exit, belongs to no step. */
-        bool has_tail = scope.end_step != UINT32_MAX && window->end_step >= process->steps.count;
-        size_t host_count =
-            is_late_only ? 0 : minus_or_zero(window->node_count, has_tail ? window->nodes_after_steps : 0);
-        struct heritage *heritage = trace_heritage(window);
-        for (size_t i = 0; i < window->node_count; i++) {
-            struct site site = site_of_node(window, i, heritage);
-            if (i >= host_count)
-                site = (struct site){.function = site.gpu_ns || site.gpu_idle_ns ? site.function : NULL,
-                                     .line = site.line,
-                                     .gpu_ns = site.gpu_ns,
-                                     .gpu_idle_ns = site.gpu_idle_ns};
-            if (!site.function || !heritage[i].is_on_lead_thread || (is_worker && !heritage[i].is_fetching))
-                continue;
-            /* Most nodes are frames of libraries, under the same line as the node before. */
-            if (sites->list.count && compare_sites(&sites->list.items[sites->list.count - 1], &site) == 0)
-                site_add(&sites->list.items[sites->list.count - 1], &site);
-            else
-                *ARRAY_PUSH(&sites->list) = site;
-        }
-        free(heritage);
-        merge_like_sites(sites);
+        if (window_is_in(window, scope))
+            add_nodes(sites, process, window,
+                      scope.end_step == UINT32_MAX ? window->node_count : nodes_in_steps(process, window));
+        else if (process->gpu.count && scope.end_step >= process->steps.count &&
+                 window->first_step >= process->steps.count)
+            add_nodes(sites, process, window, 0);
     }
     place_unsampled_time(sites);
+}
+
+struct sites sites_of_window(const struct process *process, const struct window *window)
+{
+    struct sites sites = {0};
+    add_nodes(&sites, process, window, nodes_in_steps(process, window));
+    place_unsampled_time(&sites);
+    return sites;
 }
 
 const struct site *sites_find(const struct sites *sites, const struct symbol *function, uint32_t line)

@@ -16,6 +16,11 @@ struct scope scope_in_time(const struct process *process, uint32_t first_step, u
 struct scope scope_in_steps(uint32_t first_step, uint32_t end_step);
 bool window_is_in(const struct window *window, struct scope scope);
 
+static inline uint32_t window_step_count(const struct window *window)
+{
+    return (uint32_t)minus_or_zero(window->end_step, window->first_step) + window->unnumbered_steps;
+}
+
 /* The windows of a process that the job's selection of steps covers. */
 struct scope selected_scope(const struct job *job, const struct member *member);
 
@@ -46,6 +51,7 @@ struct sites {
 
 /* Adds a process's time. Of a loader's worker, only what it spent fetching. */
 void sites_add(struct sites *sites, const struct process *process, struct scope scope);
+struct sites sites_of_window(const struct process *process, const struct window *window);
 const struct site *sites_find(const struct sites *sites, const struct symbol *function, uint32_t line);
 
 /* All but waiting for peers and for the GPU. */

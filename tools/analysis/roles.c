@@ -126,6 +126,13 @@ static int compare_numbers(const void *a, const void *b)
     return COMPARE(((const struct rank *)a)->number, ((const struct rank *)b)->number);
 }
 
+struct rank *job_find_rank(const struct job *job, uint32_t number)
+{
+    struct rank wanted = {.number = number};
+    return job->ranks.count ? bsearch(&wanted, job->ranks.items, job->ranks.count, sizeof wanted, compare_numbers)
+                            : NULL;
+}
+
 static void place_under_rank(struct job *job, struct member *member)
 {
     const Pb__Status *status = status_of(member);
@@ -136,9 +143,8 @@ static void place_under_rank(struct job *job, struct member *member)
     if (!status->has_worker_id)
         return;
     member->role = ROLE_WORKER;
-    if (!member->rank && status->has_rank && job->ranks.count)
-        member->rank = bsearch(&(struct rank){.number = status->rank}, job->ranks.items, job->ranks.count,
-                               sizeof(struct rank), compare_numbers);
+    if (!member->rank && status->has_rank)
+        member->rank = job_find_rank(job, status->rank);
     else if (!member->rank && job->ranks.count == 1)
         member->rank = job->ranks.items;
     if (member->rank) {

@@ -1,0 +1,145 @@
+"""prof diff: planted changes are found and named, and noise is not."""
+
+import itertools
+import json
+import sys
+
+import pytest
+from generated import generate
+from harness import PROGRAMS, line_of
+
+# Standard library only, so that a run takes a second. Each function's cost is a number of rounds.
+JOB = """
+    import json, random, re, statistics, sys, textwrap, time
+    def prepare(): return [textwrap.fill("some words to wrap " * 8, 30) for _ in range(10)]
+    def encode(batch): return [json.loads(json.dumps(batch, indent=1)) for _ in range(20)]
+    def score(batch): return statistics.stdev(random.randrange(9) for _ in re.findall("w", "".join(batch)))
+    def validate(seconds):
+        deadline = time.perf_counter() + seconds
+        while time.perf_counter() < deadline: pass
+    def one_step():
+        started = time.perf_counter()
+        batch = prepare(); encode(batch); score(batch)
+        validate(float(sys.argv[1]) * (time.perf_counter() - started))
+    for _ in range(500): one_step()
+"""
+
+
+def diff(session, *arguments, code=0):
+    return json.loads(session.prof("diff", "--json", *arguments, code=code).stdout)
+
+
+def changed(result, key):
+    return [row["name"] for row in result[key] if row["changed"]]
+
+
+def pair(session, before=None, after=None, **both):
+    both = {"ranks": 2, "steps": 300, "noise": 3, **both}
+    sides = (("before", 1, before), ("after", 2, after))
+    return [generate(session.folder / name, **{"seed": seed, **both, **(own or {})}) for name, seed, own in sides]
+
+
+@pytest.mark.parametrize("speed", [0, 20, -20])
+def test_a_regression_is_named_however_fast_the_machine_was(session, speed):
+    runs = pair(session, after={"slower": 10, "speed": speed})
+    result = diff(session, *runs)
+    assert result["verdict"] == "slower"
+    assert result["change_percent"] == pytest.approx(10 * (1 + speed / 100), abs=2.5)
+    assert result["drift_percent"]["host"] == pytest.approx(speed, abs=5)
+    assert [result["cause"][key] for key in ("function", "file", "line")] == ["augment", "/job/data.py", 55]
+    assert changed(result, "functions") == ["augment"]
+    assert [phase for phase, row in result["phases"].items() if row["changed"]] == ["other"]
+
+    backwards = diff(session, *reversed(runs), "--fail-over", "0")
+    assert (backwards["verdict"], backwards["cause"]["function"]) == ("faster", "augment")
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+def test_ten_pairs_of_like_runs_on_a_wandering_machine_are_unchanged(session, gpu):
+    speeds = [0, 3, -4, 6, 1] if gpu else [0, 8, -12, 30, 2]
+    options = {"ranks": 2, "steps": 300, "noise": 2 if gpu else 6, "gpu": gpu}
+    runs = [generate(session.folder / str(seed), seed=seed, speed=s, **options) for seed, s in enumerate(speeds)]
+    for two in itertools.combinations(runs, 2):
+        result = diff(session, *two, "--fail-over", "0")
+        assert result["verdict"] == "unchanged"
+        assert changed(result, "functions") == changed(result, "kernels") == []
+
+
+def test_a_slowdown_of_everything_counts_only_where_the_machine_is_known_to_be_steady(session):
+    runs = pair(session, after={"speed": 15}, noise=0.5)
+    text = session.prof("diff", *runs).stdout
+    assert "UNCHANGED" in text and "% longer too" in text and "--drift 0" in text
+    result = diff(session, *runs, "--drift", "0")
+    assert (result["verdict"], result["change_percent"]) == ("slower", pytest.approx(15, abs=1.5))
+
+
+def test_a_slower_kernel_is_named_with_the_line_that_launches_it(session):
+    result = diff(session, *pair(session, after={"slower": 10, "slower_kernel": True}, gpu=True, noise=1))
+    assert result["verdict"] == "slower"
+    assert (result["cause"]["name"], result["cause"]["function"]) == ("flash_fwd_kernel", "Attention.forward")
+    assert changed(result, "kernels") == ["flash_fwd_kernel"]
+
+
+def test_host_work_that_hides_behind_the_gpu_is_listed_but_is_no_regression(session):
+    result = diff(session, *pair(session, after={"slower": 2}, gpu=True, noise=0.1), "--fail-over", "1")
+    assert (result["verdict"], changed(result, "functions")) == ("unchanged", ["augment"])
+
+
+def test_one_rank_among_many_is_not_lost_in_their_mean(session):
+    result = diff(session, *pair(session, after={"straggler": 19, "straggler_ms": 10}, ranks=32, steps=100))
+    assert (result["verdict"], result["rank"], result["cause"]["function"]) == ("slower", 19, "read_shard")
+
+
+def test_two_stretches_of_one_run(session):
+    run = generate(session.runs / "run", ranks=2, steps=600, noise=3, slower=10, slower_since=400)
+    assert diff(session, run, "--steps", "1:200", "--steps", "200:400")["verdict"] == "unchanged"
+    result = diff(session, "--steps", "1:400", "--steps", "400:")
+    assert (result["verdict"], result["cause"]["function"]) == ("slower", "augment")
+    assert (result["after"]["first_step"], result["after"]["end_step"]) == (400, 600)
+    assert diff(session, run, run, "--steps", "400:")["verdict"] == "unchanged"
+
+
+def test_the_limit_sets_the_exit_code(session):
+    runs = pair(session, after={"slower": 10})
+    for limit in ("5%", "5", " 5.0 %"):
+        done = session.prof("diff", *runs, "--fail-over", limit, code=1)
+        assert "SLOWER by" in done.stdout and "augment (data.py:55)" in done.stdout
+        assert "over the limit of 5 %" in done.stderr
+    session.prof("diff", *runs, "--fail-over", "20%")
+    for limit in ("five", "-5%", "5,5%", "nan", ""):
+        assert "is not a percentage" in session.prof("diff", *runs, "--fail-over", limit, code=2).stderr
+    assert "name two runs" in session.prof("diff", runs[0], code=2).stderr
+
+
+def test_too_few_steps_pass_no_limit(session):
+    runs = pair(session, steps=3)
+    assert diff(session, *runs)["verdict"] == "unknown"
+    assert "too few steps" in session.prof("diff", *runs, "--fail-over", "5%", code=1).stderr
+    session.run(sys.executable, "-c", "pass", env={"LIBPROF_RUN": "empty"})
+    assert "has no finished steps" in session.prof("diff", runs[0], "empty", code=1).stderr
+
+
+def check_real_runs(session, command, function, env):
+    """`command` gives the words that run a job which is slower by a share."""
+    for name, share in [*((f"like-{i}", 0) for i in range(5)), ("slower", 0.1)]:
+        session.run(*command(share), env={"LIBPROF_RUN": name, **env})
+    for a, b in itertools.combinations(range(5), 2):
+        done = session.prof("diff", f"like-{a}", f"like-{b}")
+        assert "UNCHANGED" in done.stdout, done.stdout
+    result = diff(session, "like-0", "slower", "--fail-over", "3%", code=1)
+    assert (result["verdict"], result["cause"]["function"]) == ("slower", function)
+    return result
+
+
+@pytest.mark.alone
+def test_real_runs_of_plain_python(session):
+    script = session.script(JOB)
+    check_real_runs(session, lambda share: [sys.executable, script, share], "validate", {"LIBPROF_STEP": "one_step"})
+
+
+@pytest.mark.alone
+@pytest.mark.long
+def test_real_runs_of_the_transformer(session):
+    program = PROGRAMS / "regressed.py"
+    result = check_real_runs(session, lambda share: [sys.executable, program, share], "check_gradients", {})
+    assert 0 <= result["cause"]["line"] - line_of(program, "def check_gradients") <= 3

@@ -1,0 +1,101 @@
+"""Reading runs of many hosts, and runs whose ranks were attached to at different moments."""
+
+import json
+import os
+import shutil
+
+import pytest
+from generated import generate
+from harness import PROF
+
+SCREEN_LINES = 40
+
+
+def report_and_peak(session, *arguments):
+    """The output, and the peak memory in MiB. A small program starts it, since a child inherits its parent's peak."""
+    measured = session.folder / "peak"
+    time = shutil.which("time", path=os.defpath) or pytest.skip("needs GNU time")
+    done = session.run(time, "-o", measured, "-f", "%M", PROF, "report", *arguments, preload=False)
+    return done.stdout, int(measured.read_text()) / 1024
+
+
+@pytest.mark.parametrize("steps", [20, pytest.param(1000, marks=pytest.mark.long)])
+def test_the_straggler_among_1024_ranks_is_found_on_one_screen(session, steps):
+    since = steps // 2
+    run = generate(session.folder / "run", ranks=1024, steps=steps, gpu=True, straggler=701, straggler_since=since)
+    text, peak_mib = report_and_peak(session, run)
+    assert f"SLOW since step {since}" in text and "Rank 701" in text and "asleep in read_shard (data.py:27)" in text
+    assert len(text.splitlines()) <= SCREEN_LINES
+    assert peak_mib <= 512
+
+
+def test_memory_does_not_grow_with_the_collectives_of_all_hosts(session):
+    peaks = []
+    for ranks in (4, 40):
+        run = generate(session.folder / str(ranks), ranks=ranks, per_host=2, steps=50, layers=100)
+        peaks.append(report_and_peak(session, run)[1])
+    # All 400,000 at once would take 30 MiB.
+    assert peaks[1] < peaks[0] + 4
+
+
+@pytest.mark.parametrize("options", [{"gpu": True}, {"no_sequence": True}])
+def test_a_job_reads_the_same_on_one_host_as_on_many(session, options):
+    job = {"ranks": 6, "steps": 60, "straggler": 4, "straggler_since": 30, **options}
+    one = session.report(generate(session.folder / "one", per_host=6, **job))
+    many = session.report(generate(session.folder / "many", per_host=2, skew_ms=3000, **job))
+    for key in ("findings", "functions", "lines", "ranges", "kernels", "modules"):
+        assert one[key] == many[key]
+    assert one["findings"][0]["rank"] == 4
+    for alone, apart in zip(one["ranks"], many["ranks"], strict=True):
+        assert apart["clock_error_us"] < 500
+        assert apart["collective_wait_ms"] == pytest.approx(alone["collective_wait_ms"], abs=0.5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"per_host": 2, "skew_ms": 60_000},
+        {"per_host": 2, "skew_ms": 60_000, "gpu": True},
+        {"no_sequence": True},
+        {"no_sequence": True, "per_host": 2, "skew_ms": 300},
+    ],
+)
+def test_attached_ranks_count_steps_from_the_first_that_all_saw_whole(session, options):
+    job = {"ranks": 8, "steps": 200, "straggler": 5, "straggler_since": 120, **options}
+    whole = generate(session.folder / "whole", **job)
+    report = session.report(generate(session.folder / "attached", attached=True, **job))
+    (steps,) = {rank["steps"] for rank in report["ranks"]}
+    missed = 200 - steps
+    assert 10 < missed <= 22
+    assert (report["state"], report["attached"]) == ("finished", True)
+    (finding,) = [finding for finding in report["findings"] if finding["kind"] != "input"]
+    assert (finding["rank"], finding["since_step"], finding["function"]) == (5, 120 - missed, "read_shard")
+    assert {(rank["warmup_steps"], rank["startup_ms"]) for rank in report["ranks"]} == {(0, 0)}
+    assert all(rank["gpu"]["unfinished"] == [] for rank in report["ranks"])
+
+    # The same job, recorded from its start, has the same steps under later numbers.
+    ours = session.report("attached", "--steps", "0:3")["ranks"]
+    theirs = session.report(whole, "--steps", f"{missed}:{missed + 3}")["ranks"]
+    for a, b in zip(ours, theirs, strict=True):
+        assert (a["phases_ms"], a["gpu"]["kernels"]) == (b["phases_ms"], b["gpu"]["kernels"])
+        assert a["collective_wait_ms"] == pytest.approx(b["collective_wait_ms"], abs=0.5)
+
+
+def test_a_fault_older_than_the_recording_has_no_first_step(session):
+    run = generate(session.folder / "run", ranks=4, steps=100, attached=True, straggler=1)
+    finding = session.report(run)["findings"][0]
+    assert (finding["kind"], finding["rank"], "since_step" in finding) == ("straggler", 1, False)
+    text = session.prof("report", run).stdout
+    assert "detached" in text.splitlines()[0] and "start-up" not in text
+
+
+def test_the_report_states_the_profilers_own_cost(session):
+    session.python("def leaf(): pass\nfor _ in range(300_000): leaf()")
+    cost = json.loads(session.prof("report", "--json").stdout)["profiler"]
+    assert cost["estimated_hooks_cpu_ms"] > 600_000 * 10e-6
+    assert cost["sender_cpu_ms"] > 0 and cost["collector_cpu_ms"] > 0 and cost["cpu_percent"] > 0
+    assert 1 << 15 < cost["process_peak_memory_bytes"] < 16 << 20 and cost["collector_peak_memory_bytes"] > 1 << 20
+    stored = sum(path.stat().st_size for path in session.runs.rglob("*.zst"))
+    assert cost["disk_bytes"] == pytest.approx(stored, rel=0.05)
+    text = session.prof("report").stdout
+    assert "(estimated), sender" in text and "in a collector" in text and "on disk" in text

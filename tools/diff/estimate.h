@@ -1,0 +1,21 @@
+/* A mean per step, and how well it is known. Neighbouring steps resemble each other, so they are not counted as
+ * separate evidence: a run is cut into a few long blocks, and only the scatter between those is. */
+#pragma once
+
+#include <stddef.h>
+
+enum {
+    BLOCKS = 8,
+    FEWEST_BLOCKS = 3
+};
+
+struct estimate {
+    double mean, variance; /* the variance of the mean */
+    size_t blocks;
+};
+
+/* Both arrays have BLOCKS values. What a block with no steps holds goes to the next. */
+struct estimate estimate_per_step(const double *sums, const double *steps);
+
+/* Half the width of the 99 % interval of the difference of two means. Infinite if either has only one block. */
+double estimate_margin(struct estimate a, struct estimate b);

@@ -1,0 +1,193 @@
+#include "tools/diff/sample.h"
+
+#include <math.h>
+
+#include "collector/timeline/culprit.h"
+#include "collector/timeline/text.h"
+#include "tools/analysis/cause.h"
+#include "tools/analysis/figures.h"
+#include "tools/progress.h"
+#include "tools/terminal.h"
+
+struct sampler {
+    struct sample *sample;
+    struct item **by_symbol[ITEM_FRAME + 1];
+    struct gpu_share *gpu_shares;
+};
+
+static struct item *item_for(struct sampler *sampler, enum item_kind kind, const struct symbol *symbol)
+{
+    struct item **known = &sampler->by_symbol[kind][symbol->index];
+    if (*known)
+        return *known;
+    const char *name = kind <= ITEM_WORKER_FUNCTION ? phrase_keep(function_around(symbol->text)) : symbol->text;
+    char *key = text_format("%d %s/%s", kind, basename(symbol->file), name);
+    HASH_FIND_STR(sampler->sample->items, key, *known);
+    if (!*known) {
+        struct item *item = *known = (struct item *)phrase_keep(allocate(1, sizeof *item + strlen(key) + 1));
+        item->kind = kind;
+        item->name = name;
+        memcpy(item->key, key, strlen(key));
+        HASH_ADD_STR(sampler->sample->items, key, item);
+    }
+    free(key);
+    return *known;
+}
+
+const struct item *sample_find(const struct sample *sample, const struct item *like)
+{
+    const struct item *found;
+    HASH_FIND_STR(sample->items, like->key, found);
+    return found;
+}
+
+static size_t block_of(const struct rank *rank, double step)
+{
+    return (size_t)fmin(fmax((step - rank->first_step) * BLOCKS / (rank->end_step - rank->first_step), 0), BLOCKS - 1);
+}
+
+static void add_steps(struct sample *sample, const struct rank *rank)
+{
+    for (uint32_t index = rank->first_step; index < rank->end_step; index++) {
+        const struct step *step = &rank->process->steps.items[index];
+        size_t block = block_of(rank, index);
+        sample->steps[block] += step->end_ns != 0;
+        sample->step_ns[block] += (double)step_duration_ns(step);
+        for (int phase = 0; phase < PHASE_COUNT; phase++)
+            sample->phases_ns[phase][block] += (double)step->phases_ns[phase];
+    }
+    struct gpu_figures gpu = gpu_in_steps(rank->process, rank->first_step, rank->end_step);
+    sample->gpu_busy_ns += gpu_busy_ns(&gpu);
+    sample->starved_share += starved_share(rank->process, (struct step_range){rank->first_step, rank->end_step});
+}
+
+static void add_sites(struct sampler *sampler, enum item_kind kind, struct sites sites, size_t block, double scale)
+{
+    ARRAY_EACH (site, &sites.list) {
+        double ns = (double)site_work_ns(site);
+        struct item *item = item_for(sampler, kind, site->function);
+        item->ns[block] += scale * ns;
+        if (kind == ITEM_WORKER_FUNCTION || (double)(site->ns[PHASE_DATA] + site->ns[PHASE_BACKWARD]) < ns / 2)
+            item->asleep_ns += scale * (double)site->asleep_ns;
+        if (ns > item->site_ns) {
+            item->site_ns = ns;
+            item->site = *site;
+        }
+    }
+    ARRAY_FREE(&sites.list);
+}
+
+static void add_frames(struct sampler *sampler, const struct window *window, size_t block)
+{
+    for (const struct total *total = window->totals; total < window->totals + window->total_count; total++) {
+        if (!total->calls || is_gpu_operation(total->symbol))
+            continue;
+        struct item *item = item_for(sampler, ITEM_FRAME, total->symbol);
+        item->ns[block] += (double)total->self_ns;
+        item->calls += (double)total->calls;
+    }
+}
+
+/* A window holds the kernels whose records arrived in it, so their number says how many steps they stand for. */
+static void add_kernels(struct sampler *sampler, const struct window *window, size_t block, double operations_per_step)
+{
+    for (const struct call_node *node = window->nodes; node < window->nodes + window->node_count; node++) {
+        if (!is_gpu_operation(node->symbol))
+            continue;
+        struct item *item = item_for(sampler, ITEM_KERNEL, node->symbol);
+        item->ns[block] += (double)node->self_ns;
+        item->calls += (double)node->calls;
+        sampler->sample->gpu_steps[block] += (double)node->calls / operations_per_step;
+    }
+}
+
+static bool lies_within(const struct window *window, const struct rank *rank)
+{
+    return !window->precedes_steps && window->first_step >= rank->first_step && window->first_step < rank->end_step &&
+           window->end_step <= rank->end_step;
+}
+
+/* Windows that reach past the selection count only if those within it cover too little. */
+static void add_windows(struct sampler *sampler, const struct rank *rank)
+{
+    const window_list *windows = process_windows(rank->process);
+    struct scope scope = scope_in_steps(rank->first_step, rank->end_step);
+    double steps = rank->end_step - rank->first_step, steps_within = 0;
+    double operations = (double)gpu_in_steps(rank->process, rank->first_step, rank->end_step).operations;
+    ARRAY_EACH (window, windows)
+        steps_within += lies_within(window, rank) ? window_step_count(window) : 0;
+    ARRAY_EACH (window, windows) {
+        size_t block = block_of(rank, window->first_step / 2.0 + window->end_step / 2.0);
+        bool counts = steps_within >= steps / 4 ? lies_within(window, rank) : window_is_in(window, scope);
+        bool follows = window->first_step == rank->end_step && rank->end_step == rank->process->steps.count;
+        if (operations > 0 && (counts || follows))
+            add_kernels(sampler, window, block, operations / steps);
+        if (!counts)
+            continue;
+        sampler->sample->window_steps[block] += window_step_count(window);
+        add_sites(sampler, ITEM_FUNCTION, sites_of_window(rank->process, window), block, 1);
+        add_frames(sampler, window, block);
+    }
+    gpu_shares_add(sampler->gpu_shares, rank->process, scope);
+}
+
+/* Workers know no steps. Each window counts by the share of it that lies in the rank's. */
+static void add_workers(struct sampler *sampler, const struct rank *rank)
+{
+    struct scope scope = scope_in_time(rank->process, rank->first_step, rank->end_step);
+    ARRAY_EACH (worker, &rank->workers) {
+        const window_list *windows = process_windows(*worker);
+        ARRAY_EACH (window, windows) {
+            uint64_t from_ns = window->start_ns > scope.from_ns ? window->start_ns : scope.from_ns,
+                     to_ns = window->end_ns < scope.to_ns ? window->end_ns : scope.to_ns;
+            if (from_ns >= to_ns)
+                continue;
+            double share = (double)(to_ns - from_ns) / (double)(window->end_ns - window->start_ns);
+            add_sites(sampler, ITEM_WORKER_FUNCTION, sites_of_window(*worker, window), 0, share);
+        }
+    }
+}
+
+static void add_rank(struct sampler *sampler, const struct rank *rank)
+{
+    struct sample *sample = sampler->sample;
+    sample->first_step =
+        !sample->ranks++ || rank->first_step < sample->first_step ? rank->first_step : sample->first_step;
+    sample->end_step = rank->end_step > sample->end_step ? rank->end_step : sample->end_step;
+    add_steps(sample, rank);
+    add_windows(sampler, rank);
+    add_workers(sampler, rank);
+}
+
+struct sample sample_take(const struct job *job, const struct rank *only)
+{
+    size_t symbols = job->run->symbols.count;
+    struct sample sample = {.job = job};
+    struct sampler sampler = {.sample = &sample, .gpu_shares = allocate(symbols, sizeof *sampler.gpu_shares)};
+    for (int kind = 0; kind <= ITEM_FRAME; kind++)
+        sampler.by_symbol[kind] = allocate(symbols, sizeof(struct item *));
+    progress_begin("adding up", job->ranks.count);
+    ARRAY_EACH (rank, &job->ranks_by_host) {
+        if ((only ? *rank == only : (*rank)->is_selected) && (*rank)->end_step > (*rank)->first_step)
+            add_rank(&sampler, *rank);
+        progress_advance(1);
+    }
+    progress_end();
+    sample.starved_share /= fmax((double)sample.ranks, 1);
+    for (size_t i = 0; i < symbols; i++)
+        if (sampler.by_symbol[ITEM_KERNEL][i])
+            sampler.by_symbol[ITEM_KERNEL][i]->site = sampler.gpu_shares[i].launched_at;
+    for (int kind = 0; kind <= ITEM_FRAME; kind++)
+        free(sampler.by_symbol[kind]);
+    free(sampler.gpu_shares);
+    return sample;
+}
+
+struct estimate sample_estimate(const struct sample *sample, const struct item *item)
+{
+    if (!item)
+        return (struct estimate){.blocks = BLOCKS};
+    if (item->kind == ITEM_WORKER_FUNCTION)
+        return (struct estimate){.mean = item->ns[0] / fmax(blocks_sum(sample->steps), 1), .blocks = 1};
+    return estimate_per_step(item->ns, item->kind == ITEM_KERNEL ? sample->gpu_steps : sample->window_steps);
+}

@@ -1,0 +1,54 @@
+/* One side of a comparison: what the steps of a job cost, by block. */
+#pragma once
+
+#include "tools/analysis/profile.h"
+#include "tools/diff/estimate.h"
+
+enum item_kind {
+    ITEM_FUNCTION,        /* of the user's, with the libraries that it calls, without waiting for peers or the GPU */
+    ITEM_WORKER_FUNCTION, /* the same, summed over a rank's loader workers */
+    ITEM_KERNEL,
+    ITEM_FRAME, /* the self time of any function or operator. These tell how fast the machine was */
+};
+
+/* The same in two runs if its kind, name and file's name are: lines and folders change with every edit and checkout. */
+struct item {
+    enum item_kind kind;
+    const char *name;
+    struct site site; /* a function's costliest line, or where most of a kernel was launched; or no function */
+    double ns[BLOCKS];
+    double calls;     /* of a kernel or a frame */
+    double asleep_ns; /* apart from waiting for the job's own threads and workers */
+    double site_ns;
+    UT_hash_handle hh;
+    char key[];
+};
+
+struct sample {
+    const struct job *job;
+    size_t ranks;
+    uint32_t first_step, end_step;
+
+    /* Sums over the ranks, by block. */
+    double steps[BLOCKS], step_ns[BLOCKS], phases_ns[PHASE_COUNT][BLOCKS];
+    double window_steps[BLOCKS]; /* those that the items cover */
+    double gpu_steps[BLOCKS];    /* the same for kernels, whose records come late */
+    double gpu_busy_ns, starved_share;
+    struct item *items;
+};
+
+/* Of one rank, or with NULL, of the selected ones. */
+struct sample sample_take(const struct job *job, const struct rank *only);
+
+struct estimate sample_estimate(const struct sample *sample, const struct item *item);
+
+/* The item of this sample that is the same as one of another, or NULL. */
+const struct item *sample_find(const struct sample *sample, const struct item *like);
+
+static inline double blocks_sum(const double *blocks)
+{
+    double sum = 0;
+    for (size_t i = 0; i < BLOCKS; i++)
+        sum += blocks[i];
+    return sum;
+}

@@ -1,0 +1,108 @@
+/* A comparison for a person: the verdict first. */
+#include <math.h>
+
+#include "tools/diff/comparison.h"
+#include "tools/terminal.h"
+
+enum {
+    USUAL_ROWS = 5,
+    NAME_WIDTH = 44
+};
+static const double NOTABLE_DRIFT = 0.02;
+
+static void write_side(const char *title, const struct sample *sample, FILE *out)
+{
+    const struct job *job = sample->job;
+    terminal_line(out, "%-8s%s  %s  %s, steps %u:%u", title, job->run->path, job->script,
+                  phrase_count(job->ranks.count, "rank"), sample->first_step, sample->end_step);
+}
+
+static const char *item_text(const struct item *item, size_t width)
+{
+    const char *site = item->site.function ? site_text(&item->site) : NULL;
+    if (item->kind == ITEM_KERNEL)
+        return phrase(site ? "%s, from %s" : "%s", phrase_shortened(item->name, width), site);
+    return phrase(item->kind == ITEM_WORKER_FUNCTION ? "%s, in the loader's workers" : "%s", site ? site : item->name);
+}
+
+static void write_cause(const struct comparison *all, FILE *out)
+{
+    const struct change *cause = all->cause, *phase = NULL;
+    if (cause) {
+        terminal_line(out, "  %c%s/step in %s%s.", cause->excess_ns > 0 ? '+' : '-',
+                      phrase_duration(fabs(cause->excess_ns)), item_text(cause->item, NAME_WIDTH),
+                      all->rank ? phrase(", on rank %u", all->rank->number) : "");
+        return;
+    }
+    for (const struct change *other = all->phases; other < all->phases + PHASE_COUNT; other++)
+        if (other->is_real &&
+            other->excess_ns * all->step.excess_ns > (phase ? phase->excess_ns * all->step.excess_ns : 0))
+            phase = other;
+    terminal_line(out, "  No one function or kernel accounts for it%s.",
+                  phase ? phrase(". The phase that changed most is %s", PHASE_NAMES[phase - all->phases]) : "");
+}
+
+static void write_pace(const char *what, struct pace pace, FILE *out)
+{
+    if (fabs(pace.factor - 1) >= NOTABLE_DRIFT)
+        terminal_line(out, "  Unchanged %s took %.0f %% %s too. That is put down to the machine: --drift 0 counts it.",
+                      what, 100 * fabs(pace.factor - 1), pace.factor > 1 ? "longer" : "less");
+}
+
+static void write_verdict(const struct comparison *all, FILE *out)
+{
+    const struct change *step = &all->step;
+    const char *times = phrase("%s -> %s a step", phrase_duration(step->before_ns), phrase_duration(step->after_ns));
+    double percent = comparison_percent(all, fabs(step->excess_ns)), noise = comparison_percent(all, step->noise_ns);
+    if (all->verdict == VERDICT_UNKNOWN) {
+        terminal_heading(out, "TOO FEW STEPS to tell change from noise: %s. Each side needs %d.", times, FEWEST_BLOCKS);
+        return;
+    }
+    if (all->verdict == VERDICT_UNCHANGED) {
+        terminal_heading(out, "UNCHANGED: %s, within a noise of %.0f %%.", times, noise);
+    } else {
+        terminal_heading(out, "%s by %.1f %% (noise %.1f %%): %s.",
+                         all->verdict == VERDICT_SLOWER ? "SLOWER" : "FASTER", percent, noise, times);
+        write_cause(all, out);
+    }
+    write_pace("code", all->host, out);
+    write_pace("kernels", all->gpu, out);
+}
+
+static void write_row(const struct change *change, const char *name, FILE *out)
+{
+    terminal_line(out, "%9.2f%9.2f%+9.2f%9.2f  %-8s%s", change->before_ns / 1e6, change->after_ns / 1e6,
+                  change->excess_ns / 1e6, change->noise_ns / 1e6,
+                  !change->is_real        ? ""
+                  : change->excess_ns > 0 ? "slower"
+                                          : "faster",
+                  name);
+}
+
+/* Unless more is asked for, only what really changed. */
+static void write_list(const char *title, const changes *list, long top, FILE *out)
+{
+    size_t rows = top < 0 ? USUAL_ROWS : top ? (size_t)top : list->count;
+    for (size_t i = 0; i < rows && i < list->count && (top >= 0 || list->items[i].is_real); i++) {
+        if (!i)
+            terminal_line(out, "%s", title);
+        write_row(&list->items[i], item_text(list->items[i].item, top < 0 ? NAME_WIDTH : SIZE_MAX), out);
+    }
+}
+
+void comparison_write_text(const struct comparison *comparison, long top, FILE *out)
+{
+    write_side("before", &comparison->before, out);
+    write_side("after", &comparison->after, out);
+    fputc('\n', out);
+    write_verdict(comparison, out);
+    fputc('\n', out);
+    terminal_line(out, "%9s%9s%9s%9s  ms/step%s", "before", "after", "change", "noise",
+                  comparison->rank ? phrase(" on rank %u", comparison->rank->number) : "");
+    write_row(&comparison->step, "step", out);
+    for (int phase = 0; phase < PHASE_COUNT; phase++)
+        if (fmax(comparison->phases[phase].before_ns, comparison->phases[phase].after_ns) >= 5e3)
+            write_row(&comparison->phases[phase], phrase("  %s", PHASE_NAMES[phase]), out);
+    write_list("Functions", &comparison->functions, top, out);
+    write_list("Kernels", &comparison->kernels, top, out);
+}
