@@ -81,8 +81,8 @@ def test_a_slower_kernel_is_named_with_the_line_that_launches_it(session):
 
 
 def test_host_work_that_hides_behind_the_gpu_is_listed_but_is_no_regression(session):
-    result = diff(session, *pair(session, after={"slower": 2}, gpu=True, noise=0.1), "--fail-over", "1")
-    assert (result["verdict"], changed(result, "functions")) == ("unchanged", ["augment"])
+    result = diff(session, *pair(session, after={"slower": 10, "slower_forward": True}, gpu=True, noise=0.5))
+    assert (result["verdict"], changed(result, "functions")) == ("unchanged", ["MLP.forward"])
 
 
 def test_one_rank_among_many_is_not_lost_in_their_mean(session):

@@ -7,7 +7,7 @@ struct plan {
     double ranks, steps, per_host, layers, seed, skew_ms;
     double gpu, no_sequence, attached;
     double straggler, straggler_since, straggler_ms;
-    double slower_percent, slower_since, slower_kernel;
+    double slower_percent, slower_since, slower_kernel, slower_forward;
     double noise_percent, speed_percent;
     double *speeds; /* by step: how long the machine takes over any work, around 1 */
 };

@@ -7,6 +7,7 @@
 #include "collector/store/layout.h"
 #include "collector/timeline/text.h"
 #include "proto/fields.h"
+#include "proto/hash.h"
 #include "tests/generator/job.h"
 
 enum {
@@ -42,6 +43,7 @@ static const struct {
     {"slower", &plan.slower_percent, "PERCENT of a step is added to augment (data.py:55), on every rank"},
     {"slower-since", &plan.slower_since, "STEP"},
     {"slower-kernel", &plan.slower_kernel, "added to Attention.forward and its flash_fwd_kernel instead"},
+    {"slower-forward", &plan.slower_forward, "added to the host's time in MLP.forward instead"},
     {"noise", &plan.noise_percent, "PERCENT by which the machine's speed wanders, over some 20 steps"},
     {"speed", &plan.speed_percent, "PERCENT by which the machine is slower at everything"},
     {"skew-ms", &plan.skew_ms, "MS by which the hosts' clocks differ"},
@@ -193,12 +195,18 @@ static void write_host(const char *run, uint32_t host, const uint64_t *last_entr
 
 int main(int argc, char **argv)
 {
-    const char *run = parse_arguments(argc, argv);
+    const char *path = parse_arguments(argc, argv), *name = basename(path);
+    char *folder = text_format("%.*s.", (int)(name - path), path);
+    char *run = run_folder_open(folder, name, "", hash_text(path, 0), false);
+    if (!run)
+        err(EXIT_FAILURE, "cannot write %s", path);
     choose_speeds();
     uint64_t *last_entries = rehearse();
     for (uint32_t host = 0; host * plan.per_host < plan.ranks; host++)
         write_host(run, host, last_entries);
     free(last_entries);
     free(plan.speeds);
+    free(run);
+    free(folder);
     return EXIT_SUCCESS;
 }
