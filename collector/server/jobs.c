@@ -65,9 +65,7 @@ struct job *job_for(const Pb__Hello *hello, pid_t peer, char **directory)
     const char *given = hello->directory.len ? (const char *)hello->directory.data : "";
     *directory =
         server.directory ? text_format("%s", server.directory) : text_format("%.*s", (int)hello->directory.len, given);
-    if (is_s3_address(*directory)) {
-        uploads_borrow_environment(peer);
-    } else if ((*directory)[0] != '/') {
+    if (!is_s3_address(*directory) && (*directory)[0] != '/') {
         errno = strstr(*directory, "://") ? EPROTONOSUPPORT : EINVAL;
         return NULL;
     }
@@ -75,6 +73,8 @@ struct job *job_for(const Pb__Hello *hello, pid_t peer, char **directory)
     DL_FOREACH (server.jobs, job)
         if (!job->finished_ns && job->key == hello->run_key && strcmp(job->directory, *directory) == 0)
             return job;
+    if (is_s3_address(*directory))
+        uploads_borrow_environment(peer);
     return open_job(hello, *directory);
 }
 

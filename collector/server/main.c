@@ -97,7 +97,7 @@ int main(int argc, char **argv)
         fputs(USAGE, stderr);
         return EXIT_USAGE;
     }
-    server.lacks_environment = started_by_job && !directory;
+    server.borrows_environment = started_by_job && !directory;
     if (directory && is_s3_address(directory))
         server.directory = directory;
     else if (directory && ((errno = -folder_make(directory)) || !(server.directory = realpath(directory, NULL))))

@@ -59,8 +59,8 @@ struct connection {
 };
 
 struct server {
-    const char *directory;  /* overrides the clients' own, unless NULL */
-    bool lacks_environment; /* a job has started us, with none */
+    const char *directory;    /* overrides the clients' own, unless NULL */
+    bool borrows_environment; /* a job has started us, with none */
     int epoll_fd;
     struct job *jobs;
     struct connection *connections;

@@ -13,16 +13,21 @@ enum {
     RETRY_AFTER_END_S = 600,
 };
 
+/* Again for each job: an earlier one may still be trying with the credentials that its user has since put right. */
 void uploads_borrow_environment(pid_t pid)
 {
     char *path = text_format("/proc/%d/environ", pid), *entry = NULL;
-    FILE *file = server.lacks_environment ? fopen(path, "re") : NULL;
+    FILE *file = server.borrows_environment ? fopen(path, "re") : NULL;
     free(path);
     if (!file)
         return;
-    for (size_t capacity = 0; getdelim(&entry, &capacity, '\0', file) > 0; entry = NULL, capacity = 0) {
-        server.lacks_environment = false;
-        putenv(entry);
+    size_t capacity = 0;
+    for (bool is_first = true; getdelim(&entry, &capacity, '\0', file) > 0; is_first = false) {
+        char *value = entry, *name = strsep(&value, "=");
+        if (is_first && value)
+            clearenv();
+        if (value)
+            setenv(name, value, 1);
     }
     free(entry);
     fclose(file);

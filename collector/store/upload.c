@@ -23,9 +23,10 @@ enum {
 #define FAILURE_SIGN ".failed"
 
 /* Some servers deny a write to a missing bucket, and only a listing tells why. */
-static const char DEFAULT_SCRIPT[] = "said=$(aws s3 cp --recursive --only-show-errors \"$@\" 2>&1); code=$?\n"
-                                     "case $said in *AccessDenied*) aws s3 ls \"$2" UPLOADED_KEYS_FOLDER "/-\";; esac\n"
-                                     "printf '%s\\n' \"$said\"; exit $code";
+static const char DEFAULT_SCRIPT[] =
+    "said=$(aws s3 cp --recursive --only-show-errors --cli-connect-timeout 5 \"$@\" 2>&1); code=$?\n"
+    "case $said in *AccessDenied*) aws s3 ls \"$2" UPLOADED_KEYS_FOLDER "/-\";; esac\n"
+    "printf '%s\\n' \"$said\"; exit $code";
 
 struct upload {
     struct store *store;
@@ -37,7 +38,7 @@ struct upload {
     struct s3_command command;
     bool is_sending, sends_all, has_succeeded, has_sent_close;
     uint64_t started_ns, deadline_ns, next_ns, wanted_ns, failure_seen_ns;
-    uint64_t sent_until_ns, failed_until_ns; /* when the last whole batch, and the last that failed, were packed */
+    uint64_t sent_until_ns, failed_ns; /* when the last whole batch was packed, and when one last failed */
 
     unsigned failures; /* in a row */
     struct s3_failure failure;
@@ -213,7 +214,7 @@ static void take_failure(struct upload *upload, struct s3_failure failure, uint6
         tell_cause(upload, failure.cause, now_ns);
     free(upload->failure.cause);
     upload->failure = failure;
-    upload->failed_until_ns = upload->started_ns;
+    upload->failed_ns = now_ns;
     uint64_t longest_s = failure.is_lasting ? LONGEST_BACK_OFF_S : BATCH_EVERY_S / 2,
              wait_s = UINT64_C(1) << (upload->failures < 10 ? upload->failures : 10);
     upload->next_ns = now_ns + (wait_s < longest_s ? wait_s : longest_s) * NS_PER_S;
@@ -307,7 +308,7 @@ enum upload_outlook upload_outlook(const struct upload *upload, uint64_t until_n
 {
     if (upload->sent_until_ns >= until_ns)
         return UPLOAD_DONE;
-    if (!upload->failures || upload->failed_until_ns < until_ns)
+    if (!upload->failures || upload->failed_ns < until_ns)
         return UPLOAD_PENDING;
     return upload->failure.is_lasting ? UPLOAD_HOPELESS : upload->has_succeeded ? UPLOAD_PENDING : UPLOAD_DOUBTFUL;
 }

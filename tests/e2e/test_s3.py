@@ -1,0 +1,280 @@
+"""Runs that go to S3, and are read from there."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from harness import PROF, PROFD, ROOT, calls, line_of, perfetto, python, wait_for
+from isolation import complaints, container, wait_until_listening
+from s3 import S3
+
+# Steps until a file appears, or as often as it is told.
+JOB = """
+    import os, sys, time
+    def work(): pass
+    def step(index):
+        for _ in range(int(os.environ.get("CALLS", 100))): work()
+        time.sleep(1 if index == int(os.environ.get("SLOW_STEP", -1)) else 0.01)
+    index = 0
+    while index < int(sys.argv[1]) and not os.path.exists("stop"):
+        step(index)
+        index += 1
+    print(index)
+"""
+FOREVER = 10**9
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with S3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+class Bucket:
+    """A folder of runs of one test's own, and an `aws` that writes down how it was called."""
+
+    def __init__(self, session, server):
+        self.session, self.server = session, server
+        self.url = f"{server.url}/{session.folder.name} [é]"
+        self.spool, self.log = session.folder / "spool", session.folder / "aws.log"
+        spy = session.folder / "bin" / "aws"
+        spy.parent.mkdir()
+        spy.write_text(f'#!/bin/sh\necho "$LIBPROF,$LD_PRELOAD,$*" >>{self.log}\nexec {server.programs}/aws "$@"\n')
+        spy.chmod(0o755)
+        self.env = {**server.env, "PATH": f"{spy.parent}:{os.environ['PATH']}", "LIBPROF_DIR": self.url}
+        self.env.update(LIBPROF_SPOOL=self.spool, LIBPROF_STEP="step", LIBPROF_OVERFLOW="wait")
+
+    def start(self, steps, *wrapper, **variables):
+        job = self.session.script(JOB)
+        return self.session.start(*wrapper, python("3.12"), job, steps, env={**self.env, **variables})
+
+    def record(self, steps, *wrapper, **variables):
+        job = self.start(steps, *wrapper, **variables)
+        out, err = job.communicate()
+        assert (job.returncode, out) == (0, f"{steps}\n"), err
+        return complaints(err)
+
+    def prof(self, *arguments, code=0, **variables):
+        return self.session.prof(*arguments, code=code, env={**self.env, **variables})
+
+    def report(self, *arguments):
+        return json.loads(self.prof("report", "--json", "--top", "0", *arguments).stdout)
+
+    def objects(self):
+        return self.server.objects(self.url)
+
+    def calls_of_aws(self):
+        """Since this was last asked."""
+        lines = self.log.read_text().splitlines()
+        self.log.unlink()
+        return lines
+
+    def spooled(self, pattern="*.zst"):
+        return [path for path in self.spool.rglob(pattern) if ".outbox" not in path.parts]
+
+    def await_batch(self):
+        wait_for(lambda: self.log.exists() and not list(self.spool.rglob(".outbox")), "the first batch")
+
+    def collector(self):
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if (process / "comm").read_text() == "profd\n" and any(
+                    os.readlink(fd).startswith(f"{self.spool}/") for fd in (process / "fd").iterdir()
+                ):
+                    return int(process.name)
+
+
+@pytest.fixture
+def bucket(session, server):
+    bucket = Bucket(session, server)
+    yield bucket
+    if pid := bucket.collector():
+        os.kill(pid, signal.SIGKILL)
+
+
+def test_a_container_exits_with_all_uploaded_and_a_restart_on_a_fresh_disk_adds_to_it(session, bucket):
+    def in_container():
+        return container(session, pid_namespace=True)
+
+    assert bucket.record(30, *in_container(), LIBPROF_RUN="job", LIBPROF_SPOOL="") == []
+    before = bucket.objects()
+    assert bucket.record(20, *in_container(), LIBPROF_RUN="job", LIBPROF_SPOOL="") == []
+    after = bucket.objects()
+    assert before and len(after) > len(before) and all(after[key] == before[key] for key in before)
+    assert all(line.startswith("off,,s3 cp ") for line in bucket.calls_of_aws())
+
+    report = bucket.report()
+    assert (report["state"], report["run"], report["lost"]) == ("finished", f"{bucket.url}/job", 0)
+    assert (calls(report)["work"], [attempt["steps"] for attempt in report["attempts"]]) == (2000, [30, 20])
+    assert not any("detail" in line for line in bucket.calls_of_aws())
+
+
+def test_past_the_budget_only_findings_go_up_and_an_export_fetches_only_its_segments(session, bucket):
+    budget = 512 << 10
+    assert bucket.record(300, CALLS=3000, SLOW_STEP=200, LIBPROF_MAX_DISK=budget, LIBPROF_RUN="job") == []
+    assert bucket.spooled() == []
+    sizes = [entry["Size"] for key, entry in bucket.objects().items() if "/detail-" in key]
+    bucket.calls_of_aws()
+
+    bucket.prof("export", "job", "--steps", "200:201", "-o", "slow.pftrace")
+    assert perfetto(session.folder / "slow.pftrace", "SELECT count(*) FROM slice WHERE name = 'work'") == [[["3000"]]]
+    fetched = re.findall(r"detail-\d+", "".join(bucket.calls_of_aws()))
+    assert 0 < len(fetched) == len(set(fetched)) < len(sizes)
+    assert sum(sizes) <= 3 * budget
+
+
+def test_when_all_is_killed_at_once_the_bucket_has_the_hang(session, bucket):
+    source = """
+        import time
+        exec(compile("def __next__(fetch): fetch()", "/torch/utils/data/dataloader.py", "exec"))
+        def stuck(): time.sleep(1000)
+        def step(index): __next__(stuck if index == 5 else int)
+        for index in range(8): step(index)
+    """
+    env = {**bucket.env, "LIBPROF_HANG": "1s"}
+    job = session.start(python("3.12"), session.script(source), env=env)
+    line = job.stderr.readline()
+    assert "seems hung" in line and bucket.url in line
+
+    def has_hang():
+        done = bucket.prof("report", "--json", code=None)
+        return done.returncode == 0 and json.loads(done.stdout)["state"] == "hung"
+
+    wait_for(has_hang, "the hang to be uploaded")
+    os.kill(bucket.collector(), signal.SIGSTOP)
+    job.kill()
+    os.kill(bucket.collector(), signal.SIGKILL)
+    assert f"job.py:{line_of(session.folder / 'job.py', 'def stuck')}" in bucket.prof("stacks").stdout
+
+
+@pytest.mark.long
+def test_when_all_is_killed_at_once_the_bucket_lacks_under_a_minute(session, bucket):
+    job = bucket.start(FOREVER)
+    wait_for(lambda: sum("/live-" in key for key in bucket.objects()) >= 3 or time.sleep(5), "three batches")
+    wait_for(lambda: list(bucket.spool.rglob(".outbox")), "the worst moment, when the next is being sent")
+    collector = bucket.collector()
+    os.kill(collector, signal.SIGSTOP)
+    job.kill()
+    uploads = Path(f"/proc/{collector}/task/{collector}/children").read_text().split()
+    for upload in uploads:
+        os.killpg(int(upload), signal.SIGKILL)
+    os.kill(collector, signal.SIGKILL)
+    job.wait()
+
+    (spooled,) = [key.parent for key in bucket.spooled("key")]
+    whole, report = session.report(spooled), bucket.report()
+    assert (report["state"], report["damaged_frames"]) == ("died", 0)
+    missing_steps = whole["ranks"][0]["steps"] - report["ranks"][0]["steps"]
+    assert 0 <= missing_steps * whole["ranks"][0]["step_ms"]["mean"] < 60_000
+    assert "job.py" in bucket.prof("stacks").stdout
+
+
+@pytest.mark.parametrize("seconds", [0, pytest.param(60, marks=pytest.mark.long)])
+def test_nothing_is_lost_while_the_server_is_down(session, bucket, seconds):
+    bucket.server.stop()
+    try:
+        job = bucket.start(FOREVER, AWS_MAX_ATTEMPTS=1)
+        assert "the server cannot be reached" in job.stderr.readline()
+        (spooled,) = [key.parent for key in bucket.spooled("key")]
+        steps = session.report(spooled)["ranks"][0]["steps"]
+        time.sleep(seconds)
+        session.report_when(lambda report: report["ranks"][0]["steps"] > steps, "the job to go on", spooled)
+    finally:
+        bucket.server.start()
+    assert "works again" in job.stderr.readline()
+    (session.folder / "stop").touch()
+    out, err = job.communicate()
+    assert (job.returncode, err, bucket.spooled()) == (0, "", [])
+    assert len(bucket.calls_of_aws()) < 15
+    bucket.prof("export", "--all", "-o", "all.pftrace")
+    counts = perfetto(session.folder / "all.pftrace", "SELECT count(*) FROM slice WHERE name = 'work'")
+    assert counts == [[[str(100 * int(out))]]]
+
+
+@pytest.mark.parametrize(
+    "variables, cause",
+    [
+        ({"LIBPROF_DIR": "s3://missing/runs"}, "the bucket does not exist"),
+        ({"AWS_SECRET_ACCESS_KEY": "wrong"}, "the credentials were refused"),
+        ({"PATH": "/nowhere"}, "the aws command is not on the PATH"),
+    ],
+    ids=["bucket", "credentials", "aws"],
+)
+def test_a_lasting_failure_costs_one_line_and_the_run_stays_on_disk(session, bucket, variables, cause):
+    (line,) = bucket.record(3, **variables)
+    assert cause in line
+    assert calls(session.report(line.rpartition(" stays in ")[2]))["work"] == 300
+    (line,) = bucket.prof("report", code=1, **variables).stderr.splitlines()
+    assert cause in line and variables.get("LIBPROF_DIR", bucket.url) + ":" in line
+
+
+def test_a_named_command_uploads_and_the_next_collector_sends_what_was_left(session, bucket):
+    upload = session.folder / "upload"
+    upload.write_text('#!/bin/sh\n[ -d copy ] || { echo "no room" >&2; exit 127; }\ncp -r "$1". copy\n')
+    upload.chmod(0o755)
+    variables = {"LIBPROF_UPLOAD": "./upload", "LIBPROF_RUN": "job"}
+    (line,) = bucket.record(3, **variables)
+    assert "no room" in line
+    wait_for(lambda: not bucket.collector(), "the collector to give up")
+    (session.folder / "copy").mkdir()
+    assert bucket.record(4, **variables) == []
+    wait_for(lambda: not bucket.spooled(), "the spool to be emptied")
+    assert [attempt["steps"] for attempt in session.report("copy")["attempts"]] == [3, 4]
+    assert "finished" in session.prof("ls", "copy").stdout
+
+
+def test_the_spool_stays_within_budget_while_nothing_can_be_sent(bucket):
+    (line,) = bucket.record(100, CALLS=10_000, LIBPROF_MAX_DISK="256k", LIBPROF_UPLOAD="false")
+    assert "exited with code 1" in line
+    assert 0 < sum(path.stat().st_size for path in bucket.spooled("detail-*")) <= 256 << 10
+
+
+@pytest.mark.parametrize("address", ["s3://", "s3://runs/../up"])
+def test_a_bad_address_is_named(bucket, address):
+    (line,) = bucket.record(1, LIBPROF_DIR=address)
+    assert "not recording" in line and address in line
+    assert "is not an address" in bucket.prof("ls", address, code=1).stderr
+
+
+@pytest.mark.long
+def test_prof_run_reports_from_the_bucket_and_a_folder_lists_its_runs(session, bucket):
+    for steps in (3, 4):
+        command = [PROF, "run", "--", python("3.12"), session.script(JOB), steps]
+        assert f"finished, {steps} steps" in session.run(*command, preload=False, env=bucket.env).stderr
+    older, newer = (line.split()[0] for line in bucket.prof("ls").stdout.splitlines()[1:])
+    bucket.calls_of_aws()
+    assert bucket.report()["ranks"][0]["steps"] == 4
+    assert not any(older in line for line in bucket.calls_of_aws())
+    assert (
+        bucket.report(older)["ranks"][0]["steps"] == bucket.report(f"{bucket.url}/{older}/")["ranks"][0]["steps"] == 3
+    )
+    assert "there is no run" in bucket.prof("report", f"{bucket.url}/{newer}x", code=1).stderr
+
+
+@pytest.mark.long
+def test_a_local_run_that_was_copied_into_a_bucket_opens(bucket):
+    bucket.server.aws("s3", "cp", "--recursive", ROOT / "tests" / "fixtures" / "format-1", f"{bucket.url}/old")
+    assert bucket.report()["ranks"][0]["steps"] == 5
+    bucket.prof("export", "old", "-o", "old.pftrace")
+    assert perfetto(bucket.session.folder / "old.pftrace", "SELECT count(*) FROM slice WHERE name = 'gemm'") == [
+        [["15"]]
+    ]
+
+
+@pytest.mark.long
+def test_a_sidecar_uploads_with_its_own_environment_also_when_it_is_stopped(session, bucket):
+    socket = session.folder / "s"
+    sidecar = session.start(PROFD, "--socket", socket, "--dir", bucket.url, preload=False, env=bucket.env)
+    wait_until_listening(socket)
+    bucket.start(FOREVER, LIBPROF_SOCKET=socket, LIBPROF_UPLOAD="false", AWS_SECRET_ACCESS_KEY="wrong")
+    bucket.await_batch()
+    (spooled,) = [key.parent for key in bucket.spooled("key")]
+    steps = session.report(spooled)["ranks"][0]["steps"]
+    sidecar.terminate()
+    assert sidecar.communicate() == ("", "")
+    assert bucket.report()["ranks"][0]["steps"] > steps
