@@ -41,7 +41,10 @@ def exported_calls(session, step, *options):
 
 @pytest.mark.parametrize(
     "steps, per_step, seconds, budget",
-    [(500, 5000, 0.005, 2 << 20), pytest.param(30_000, 3000, 0.02, 50 << 20, marks=pytest.mark.long, id="20-minutes")],
+    [
+        (500, 15_000, 0.005, 1 << 20),
+        pytest.param(30_000, 10_000, 0.02, 50 << 20, marks=pytest.mark.long, id="20-minutes"),
+    ],
 )
 @pytest.mark.timeout(2400)
 def test_the_steps_that_matter_outlast_the_budget(session, steps, per_step, seconds, budget):
