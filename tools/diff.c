@@ -4,6 +4,7 @@
 #include "tools/commands.h"
 #include "tools/diff/comparison.h"
 #include "tools/selection.h"
+#include "tools/terminal.h"
 
 static const char USAGE[] =
     "usage: prof diff BEFORE AFTER [--steps A:B] [--json] [--fail-over PERCENT] [options]\n"
@@ -108,5 +109,11 @@ int diff_main(int argc, char **argv)
         fail("steps are %.1f %% slower, which is over the limit of %g %%", percent, request.limit_percent);
     if (comparison->verdict == VERDICT_UNKNOWN && isfinite(request.limit_percent))
         fail("there are too few steps to tell whether they are slower");
+    double noise = comparison_percent(comparison, comparison->step.noise_ns);
+    if (comparison->verdict == VERDICT_UNCHANGED && noise > request.limit_percent)
+        terminal_line(stderr,
+                      "prof: a slowdown of up to %.0f %% could hide in the noise, if it is spread over many functions. "
+                      "Longer runs narrow that",
+                      noise);
     return EXIT_SUCCESS;
 }

@@ -21,7 +21,7 @@ JOB = """
         started = time.perf_counter()
         batch = prepare(); encode(batch); score(batch)
         validate(float(sys.argv[1]) * (time.perf_counter() - started))
-    for _ in range(500): one_step()
+    for _ in range(1000): one_step()
 """
 
 
@@ -44,7 +44,7 @@ def test_a_regression_is_named_however_fast_the_machine_was(session, speed):
     runs = pair(session, after={"slower": 10, "speed": speed})
     result = diff(session, *runs)
     assert result["verdict"] == "slower"
-    assert result["change_percent"] == pytest.approx(10 * (1 + speed / 100), abs=2.5)
+    assert result["change_percent"] == pytest.approx(10, abs=2)
     assert result["drift_percent"]["host"] == pytest.approx(speed, abs=5)
     assert [result["cause"][key] for key in ("function", "file", "line")] == ["augment", "/job/data.py", 55]
     assert changed(result, "functions") == ["augment"]

@@ -11,17 +11,16 @@ const char *const VERDICT_NAMES[] = {"unchanged", "slower", "faster", "unknown"}
 /* As shares of a step, and of an item whose windows are too few to show its scatter. */
 static const double LEAST_CHANGE = 0.01, LEAST_RANK_CHANGE = 0.02, UNMEASURED_NOISE = 0.25;
 
-/* A change is real if it lies beyond the noise both as measured and after allowing for the machine. So a change in the
- * machine's pace alone makes none, and nor does a function that ignored that change. */
+/* A change is real if it lies beyond the noise both as measured and after allowing for the machine. So neither work
+ * that followed the machine's pace has changed, nor work that ignored it. */
 static struct change judge(struct estimate before, struct estimate after, struct pace pace, double least_ns)
 {
     double expected_ns = before.mean * pace.factor;
     struct change change = {.before_ns = before.mean, .after_ns = after.mean, .excess_ns = after.mean - expected_ns};
     double plain_ns = after.mean - before.mean;
-    before.variance *= pace.factor * pace.factor;
     double margin_ns = before.blocks < FEWEST_BLOCKS || after.blocks < FEWEST_BLOCKS
                            ? UNMEASURED_NOISE * fmax(expected_ns, after.mean)
-                           : estimate_margin(before, after);
+                           : estimate_margin(estimate_scaled(before, pace.factor), after);
     change.noise_ns = fmax(hypot(margin_ns, pace.spread * fmin(expected_ns, after.mean)), least_ns);
     change.is_real =
         fabs(change.excess_ns) > change.noise_ns && plain_ns * change.excess_ns > 0 && fabs(plain_ns) > change.noise_ns;
@@ -62,7 +61,7 @@ static void compare_item(struct comparison *all, const struct item *old, const s
     if (item->kind == ITEM_FRAME)
         return;
     struct change change = judge(sample_estimate(&all->before, old), sample_estimate(&all->after, new),
-                                 pace_of_item(all, old ? old : new), LEAST_CHANGE * all->step.before_ns);
+                                 pace_of_item(all, old ? old : new), LEAST_CHANGE * all->expected_step_ns);
     change.item = item;
     *ARRAY_PUSH(item->kind == ITEM_KERNEL ? &all->kernels : &all->functions) = change;
 }
@@ -90,12 +89,14 @@ static void compare_steps(struct comparison *all)
     struct estimate old = estimate_per_step(before->step_ns, before->steps),
                     new = estimate_per_step(after->step_ns, after->steps);
     struct pace pace = pace_of_step(all);
-    all->step = judge(old, new, pace, LEAST_CHANGE * old.mean);
+    all->expected_step_ns = old.mean * pace.factor;
+    all->step = judge(old, new, pace, LEAST_CHANGE * all->expected_step_ns);
     all->verdict = old.blocks < FEWEST_BLOCKS || new.blocks < FEWEST_BLOCKS ? VERDICT_UNKNOWN : VERDICT_UNCHANGED;
     for (int phase = 0; phase < PHASE_COUNT; phase++) {
         struct change *change = &all->phases[phase];
         *change = judge(estimate_per_step(before->phases_ns[phase], before->steps),
-                        estimate_per_step(after->phases_ns[phase], after->steps), all->host, LEAST_CHANGE * old.mean);
+                        estimate_per_step(after->phases_ns[phase], after->steps), all->host,
+                        LEAST_CHANGE * all->expected_step_ns);
         /* What the host waits for is the rest of the step, whatever the host's own pace. */
         if (phase == PHASE_GPU_WAIT || phase == PHASE_COLLECTIVES)
             change->is_real &=

@@ -35,6 +35,7 @@ struct comparison {
     struct sample before, after;
     const struct rank *rank; /* of `after`: the only one compared, since its work changed and its peers' did not */
     struct pace host, gpu;
+    double expected_step_ns; /* the earlier step, at the later pace */
     enum verdict verdict;
     struct change step, phases[PHASE_COUNT];
     changes functions, kernels; /* the real ones first, each group by size */
@@ -51,7 +52,7 @@ bool is_communication(const struct item *item);
 
 static inline double comparison_percent(const struct comparison *comparison, double ns)
 {
-    return comparison->step.before_ns > 0 ? 100 * ns / comparison->step.before_ns : 0;
+    return comparison->expected_step_ns > 0 ? 100 * ns / comparison->expected_step_ns : 0;
 }
 
 /* `top` is the most rows in a list; 0: all; negative: what suits the form. */

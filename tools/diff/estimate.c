@@ -21,7 +21,7 @@ struct estimate estimate_per_step(const double *sums, const double *steps)
     if (!estimate.blocks)
         return estimate;
     block_sums[estimate.blocks - 1] += block_sums[estimate.blocks];
-    estimate.mean = all_sums / all_steps;
+    estimate.lowest = estimate.highest = estimate.mean = all_sums / all_steps;
 
     double squares = 0, products = 0, previous = 0, count = (double)estimate.blocks;
     for (size_t i = 0; i < estimate.blocks; i++) {
@@ -29,6 +29,8 @@ struct estimate estimate_per_step(const double *sums, const double *steps)
         squares += residual * residual;
         products += residual * previous;
         previous = residual;
+        estimate.lowest = fmin(estimate.lowest, block_sums[i] / block_steps[i]);
+        estimate.highest = fmax(estimate.highest, block_sums[i] / block_steps[i]);
     }
     /* In a short series the correlation reads too low, by about one over its length. */
     double correlation = squares > 0 ? fmin(fmax(products / squares + 1 / count, 0), MOST_CORRELATION) : 0;
@@ -36,17 +38,28 @@ struct estimate estimate_per_step(const double *sums, const double *steps)
     return estimate;
 }
 
-/* Welch's interval. */
-double estimate_margin(struct estimate a, struct estimate b)
+struct estimate estimate_scaled(struct estimate estimate, double factor)
+{
+    return (struct estimate){estimate.mean * factor, estimate.variance * factor * factor, estimate.lowest * factor,
+                             estimate.highest * factor, estimate.blocks};
+}
+
+static double welch_margin(struct estimate a, struct estimate b)
 {
     static const double STUDENT_99[2 * BLOCKS - 2] = {63.66, 9.92, 5.84, 4.60, 4.03, 3.71, 3.50,
                                                       3.36,  3.25, 3.17, 3.11, 3.05, 3.01, 2.98};
-    if (a.blocks < 2 || b.blocks < 2)
-        return INFINITY;
     double variance = a.variance + b.variance;
     if (!(variance > 0))
         return 0;
     double freedom = 1 / (pow(a.variance / variance, 2) / (double)(a.blocks - 1) +
                           pow(b.variance / variance, 2) / (double)(b.blocks - 1));
     return STUDENT_99[(size_t)fmin(fmax(freedom + 0.01, 1), COUNT_OF(STUDENT_99)) - 1] * sqrt(variance);
+}
+
+/* On a restless machine a cost's scatter grows with its size, and Welch's interval would doubt even a new function that
+ * runs in every step. So it is enough that each block of one side is more than twice any block of the other. */
+double estimate_margin(struct estimate a, struct estimate b)
+{
+    struct estimate larger = a.mean > b.mean ? a : b, smaller = a.mean > b.mean ? b : a;
+    return fmin(welch_margin(a, b), larger.mean - larger.lowest + 2 * smaller.highest - smaller.mean);
 }

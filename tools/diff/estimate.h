@@ -10,12 +10,15 @@ enum {
 };
 
 struct estimate {
-    double mean, variance; /* the variance of the mean */
+    double mean, variance;  /* the variance of the mean */
+    double lowest, highest; /* among the blocks */
     size_t blocks;
 };
 
 /* Both arrays have BLOCKS values. What a block with no steps holds goes to the next. */
 struct estimate estimate_per_step(const double *sums, const double *steps);
 
-/* Half the width of the 99 % interval of the difference of two means. Infinite if either has only one block. */
+struct estimate estimate_scaled(struct estimate estimate, double factor);
+
+/* Half the width of the 99 % interval of the difference of two means. Each needs FEWEST_BLOCKS. */
 double estimate_margin(struct estimate a, struct estimate b);

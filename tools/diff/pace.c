@@ -70,7 +70,10 @@ static struct pace find_pace(controls list, double most_drift)
 
 struct pace pace_of_host(const struct sample *before, const struct sample *after, double most_drift)
 {
-    return find_pace(find_controls(before, after, ITEM_FRAME), most_drift);
+    /* Time spent waiting for a core was measured, and may come on top. */
+    double crowding = fmax(1 - before->starved_share, 0.01) / fmax(1 - after->starved_share, 0.01);
+    double reach = most_drift > 0 ? (1 + most_drift) * fmax(crowding, 1 / crowding) - 1 : 0;
+    return find_pace(find_controls(before, after, ITEM_FRAME), reach);
 }
 
 /* Nobody else shares a GPU, and only its clock varies. */
