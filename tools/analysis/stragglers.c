@@ -22,7 +22,7 @@ enum {
     PEERS_SAMPLED = 16,
     STEPS_AT_ONCE = 4,
     MAX_STRAGGLERS = 8,
-    MAX_SUSPECTS = 32 /* each may mean reading the windows of PEERS_SAMPLED hosts */
+    MAX_CLEARED = 16
 };
 
 struct comparison {
@@ -296,10 +296,13 @@ static void judge(const struct comparison *all, findings *list)
     ARRAY_SORT(&suspicions, compare_suspicions);
 
     bool *is_straggler = allocate(all->job->ranks.count, sizeof *is_straggler);
-    size_t found = 0;
+    size_t found = 0, cleared_in_phases = 0, cleared_in_sums = 0;
     ARRAY_EACH (suspicion, &suspicions) {
         const struct rank *rank = all->ranks.items[suspicion->rank];
-        if (is_straggler[rank - all->job->ranks.items] || found == MAX_STRAGGLERS)
+        /* Each suspicion may mean reading many hosts again, and on a noisy cluster there is one for every rank. */
+        size_t *cleared = suspicion->series < PHASE_COUNT ? &cleared_in_phases : &cleared_in_sums;
+        if (is_straggler[rank - all->job->ranks.items] || found == MAX_STRAGGLERS ||
+            (*cleared >= MAX_CLEARED && all->ranks.count > PEERS_SAMPLED))
             continue;
         bool is_starved = starved_share(rank->process, steps_of(all, suspicion->episode)) > 0.05;
         struct cause cause = find_cause(all, *suspicion);
@@ -309,6 +312,8 @@ static void judge(const struct comparison *all, findings *list)
             add_straggler(all, *suspicion, cause, is_specific, list);
             is_straggler[rank - all->job->ranks.items] = true;
             found++;
+        } else {
+            ++*cleared;
         }
     }
     say_who_waits(all->job, is_straggler, list);

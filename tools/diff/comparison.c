@@ -22,8 +22,8 @@ static struct change judge(struct estimate before, struct estimate after, struct
                            ? UNMEASURED_NOISE * fmax(expected_ns, after.mean)
                            : estimate_margin(estimate_scaled(before, pace.factor), after);
     change.noise_ns = fmax(hypot(margin_ns, pace.spread * fmin(expected_ns, after.mean)), least_ns);
-    change.is_real =
-        fabs(change.excess_ns) > change.noise_ns && plain_ns * change.excess_ns > 0 && fabs(plain_ns) > change.noise_ns;
+    change.is_real = fabs(change.excess_ns) > change.noise_ns && plain_ns * change.excess_ns > 0 &&
+                     fabs(plain_ns) > fmax(margin_ns, least_ns);
     return change;
 }
 
@@ -40,7 +40,7 @@ static struct pace pace_of_item(const struct comparison *all, const struct item 
 {
     if (item->kind == ITEM_KERNEL)
         return all->gpu;
-    return blend(all->host, PACE_OF_SLEEP, item->asleep_ns / fmax(blocks_sum(item->ns), 1));
+    return blend(all->host, PACE_OF_SLEEP, item_asleep_share(item));
 }
 
 static struct pace pace_of_step(const struct comparison *all)
@@ -210,7 +210,7 @@ static struct comparison *compare(struct sample before, struct sample after, dou
     struct comparison *all = (struct comparison *)phrase_keep(allocate(1, sizeof *all));
     all->before = before;
     all->after = after;
-    all->host = pace_of_host(&before, &after, most_drift);
+    all->host = pace_of_host(&all->before, &all->after, most_drift);
     all->gpu = pace_of_gpu(&before, &after, most_drift);
     compare_steps(all);
     compare_items(all);

@@ -45,8 +45,8 @@ struct comparison {
 /* The machine is taken to differ in speed by a share of `most_drift` at most. */
 struct comparison *comparison_new(const struct job *before, const struct job *after, double most_drift);
 
-/* pace.c */
-struct pace pace_of_host(const struct sample *before, const struct sample *after, double most_drift);
+/* pace.c. The first also fills in the swings. */
+struct pace pace_of_host(struct sample *before, struct sample *after, double most_drift);
 struct pace pace_of_gpu(const struct sample *before, const struct sample *after, double most_drift);
 bool is_communication(const struct item *item);
 

@@ -15,7 +15,8 @@ static const double LEAST_SPREAD = 0.01, SPREAD_WITHOUT_CONTROLS = 0.03, MOST_GP
 static const double DEVIATIONS_IN_SPREAD = 1.4826 * 2.576;
 
 struct control {
-    double ns, log_ratio;
+    const struct item *items[2]; /* before and after */
+    double cost, log_ratio;
 };
 
 typedef ARRAY(struct control) controls;
@@ -27,7 +28,7 @@ bool is_communication(const struct item *item)
 
 static int compare_costs(const void *a, const void *b)
 {
-    return COMPARE(((const struct control *)b)->ns, ((const struct control *)a)->ns);
+    return COMPARE(((const struct control *)b)->cost, ((const struct control *)a)->cost);
 }
 
 static double calls_per_step(const struct sample *sample, const struct item *item)
@@ -45,7 +46,8 @@ static controls find_controls(const struct sample *before, const struct sample *
             continue;
         double old_ns = blocks_sum(old->ns), new_ns = blocks_sum(new->ns);
         if (old_ns > 0 && new_ns > 0)
-            *ARRAY_PUSH(&list) = (struct control){old_ns * new_ns, log(new_ns / new->calls / (old_ns / old->calls))};
+            *ARRAY_PUSH(&list) =
+                (struct control){{old, new}, old_ns * new_ns, log(new_ns / new->calls / (old_ns / old->calls))};
     }
     ARRAY_SORT(&list, compare_costs);
     list.count = list.count < MOST_CONTROLS ? list.count : MOST_CONTROLS;
@@ -58,7 +60,6 @@ static struct pace find_pace(controls list, double most_drift)
     size_t count = list.count;
     for (size_t i = 0; i < count; i++)
         values[i] = list.items[i].log_ratio;
-    ARRAY_FREE(&list);
     if (count < FEWEST_CONTROLS)
         return (struct pace){1, fmin(SPREAD_WITHOUT_CONTROLS, fmax(most_drift, LEAST_SPREAD))};
     double median = quantile(values, count, 0.5);
@@ -68,16 +69,42 @@ static struct pace find_pace(controls list, double most_drift)
     return (struct pace){exp(fmin(fmax(median, -reach), reach)), fmax(spread, LEAST_SPREAD)};
 }
 
-struct pace pace_of_host(const struct sample *before, const struct sample *after, double most_drift)
+/* The same within one run, from block to block. The swings sum to nothing, so that means stay as they were measured. */
+static void find_swings(struct sample *sample, controls list, int side)
+{
+    double paces[BLOCKS] = {0}, values[MOST_CONTROLS], steps = blocks_sum(sample->window_steps), sum = 0;
+    for (size_t block = 0; block < BLOCKS; block++) {
+        if (!sample->window_steps[block])
+            continue;
+        for (size_t i = 0; i < list.count; i++)
+            values[i] = list.items[i].items[side]->ns[block] / blocks_sum(list.items[i].items[side]->ns);
+        sum += paces[block] = fmax(quantile(values, list.count, 0.5), 0.1 * sample->window_steps[block] / steps);
+    }
+    for (size_t block = 0; block < BLOCKS; block++)
+        sample->swings[block] = paces[block] > 0 ? paces[block] / sum * steps / sample->window_steps[block] - 1 : 0;
+}
+
+struct pace pace_of_host(struct sample *before, struct sample *after, double most_drift)
 {
     /* Time spent waiting for a core was measured, and may come on top. */
     double crowding = fmax(1 - before->starved_share, 0.01) / fmax(1 - after->starved_share, 0.01);
     double reach = most_drift > 0 ? (1 + most_drift) * fmax(crowding, 1 / crowding) - 1 : 0;
-    return find_pace(find_controls(before, after, ITEM_FRAME), reach);
+    controls list = find_controls(before, after, ITEM_FRAME);
+    struct pace pace = find_pace(list, reach);
+    /* Where the pace was held to the limit, the machine's swings remain part of the noise. */
+    if (list.count >= FEWEST_CONTROLS && fabs(log(pace.factor)) < 0.99 * log1p(reach)) {
+        find_swings(before, list, 0);
+        find_swings(after, list, 1);
+    }
+    ARRAY_FREE(&list);
+    return pace;
 }
 
 /* Nobody else shares a GPU, and only its clock varies. */
 struct pace pace_of_gpu(const struct sample *before, const struct sample *after, double most_drift)
 {
-    return find_pace(find_controls(before, after, ITEM_KERNEL), fmin(most_drift, MOST_GPU_DRIFT));
+    controls list = find_controls(before, after, ITEM_KERNEL);
+    struct pace pace = find_pace(list, fmin(most_drift, MOST_GPU_DRIFT));
+    ARRAY_FREE(&list);
+    return pace;
 }

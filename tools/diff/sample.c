@@ -189,5 +189,12 @@ struct estimate sample_estimate(const struct sample *sample, const struct item *
         return (struct estimate){.blocks = BLOCKS};
     if (item->kind == ITEM_WORKER_FUNCTION)
         return (struct estimate){.mean = item->ns[0] / fmax(blocks_sum(sample->steps), 1), .blocks = 1};
-    return estimate_per_step(item->ns, item->kind == ITEM_KERNEL ? sample->gpu_steps : sample->window_steps);
+    if (item->kind == ITEM_KERNEL)
+        return estimate_per_step(item->ns, sample->gpu_steps);
+    /* A block in which the machine was slow counts as more steps, so that what all code shares is not taken for noise.
+     */
+    double steps[BLOCKS];
+    for (size_t i = 0; i < BLOCKS; i++)
+        steps[i] = sample->window_steps[i] * (1 + sample->swings[i] * (1 - item_asleep_share(item)));
+    return estimate_per_step(item->ns, steps);
 }

@@ -33,6 +33,7 @@ struct sample {
     double steps[BLOCKS], step_ns[BLOCKS], phases_ns[PHASE_COUNT][BLOCKS];
     double window_steps[BLOCKS]; /* those that the items cover */
     double gpu_steps[BLOCKS];    /* the same for kernels, whose records come late */
+    double swings[BLOCKS];       /* how much slower than its mean the machine was, as a share. See pace.c */
     double gpu_busy_ns, starved_share;
     struct item *items;
 };
@@ -51,4 +52,9 @@ static inline double blocks_sum(const double *blocks)
     for (size_t i = 0; i < BLOCKS; i++)
         sum += blocks[i];
     return sum;
+}
+
+static inline double item_asleep_share(const struct item *item)
+{
+    return item->asleep_ns > 0 ? item->asleep_ns / blocks_sum(item->ns) : 0;
 }
