@@ -77,6 +77,11 @@ char *phrase_keep(char *allocated)
     return pool_keep(&phrases, allocated);
 }
 
+void phrases_free(void)
+{
+    pool_free(&phrases);
+}
+
 char *phrase(const char *format, ...)
 {
     va_list arguments;

@@ -17,7 +17,10 @@ void terminal_line(FILE *out, const char *format, ...) __attribute__((format(pri
 /* The same in bold, where there is colour. */
 void terminal_heading(FILE *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* The results of these last until the program ends. */
+/* For a command that runs for hours. */
+void phrases_free(void);
+
+/* The results of these last until then, or until the program ends. */
 char *phrase(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
 char *phrase_keep(char *allocated);
 const char *phrase_duration(double ns); /* "31 ms", "9.1 s" */
