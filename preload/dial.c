@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,7 +16,6 @@
 #include "preload/session.h"
 #include "proto/door.h"
 #include "proto/fields.h"
-#include "proto/hash.h"
 #include "proto/socket_folder.h"
 
 enum {
@@ -181,8 +179,7 @@ int dial_collector(void)
     int folder = socket_folder_open(folder_path, sizeof folder_path);
     if (folder < 0)
         return fail(folder, "cannot use", folder_path);
-    snprintf(address.sun_path, sizeof address.sun_path, "%s/%016" PRIx64 ".sock", folder_path,
-             hash_text(settings.directory, settings.run_key));
+    settings_socket_path(&settings, folder_path, address.sun_path, sizeof address.sun_path);
 
     /* A collector takes this lock before it exits, and stays if anyone has connected meanwhile. */
     socket_folder_lock(folder);

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "collector/store/layout.h"
+#include "collector/store/s3.h"
+#include "collector/store/upload.h"
 #include "collector/timeline/text.h"
 #include "proto/clock.h"
 #include "proto/fields.h"
@@ -73,12 +75,16 @@ static void choose_run(pid_t pid)
     }
 }
 
-static void make_folder(void)
+/* Gives the folder that the collector will write to. */
+static const char *make_folder(void)
 {
-    const char *folder = selection_local_path(settings.directory);
+    const char *folder = selection_local_path(settings.directory); /* which refuses a bad address */
+    if (is_s3_address(settings.directory) && !(folder = upload_spool_for(settings.directory)))
+        fail("cannot make a spool for %s: %s", settings.directory, strerror(errno));
     int error = folder_make(folder);
     if (error || access(folder, W_OK) != 0)
         fail("cannot write to %s: %s. Choose another folder with --dir", folder, strerror(error ? -error : errno));
+    return folder;
 }
 
 static void refuse_if_recording(const host_processes *members)
@@ -179,9 +185,8 @@ static void follow_job(host_processes *members, int door)
     ARRAY_FREE(&newcomers);
 }
 
-static void await_run(void)
+static void await_run(const char *folder)
 {
-    const char *folder = selection_local_path(settings.directory);
     for (uint64_t end_ns = monotonic_ns() + RUN_BEGINS_WITHIN_S * NS_PER_S; monotonic_ns() < end_ns; usleep(5000)) {
         char *run = phrase_keep(run_with_key(folder, settings.run_key));
         path_list parts = run ? run_parts(run) : (path_list){0};
@@ -217,7 +222,7 @@ int attach_main(int argc, char **argv)
     host_processes members = job_of_argument(argc - optind, argv + optind, USAGE);
     choose_run(members.items[0].pid);
     refuse_if_recording(&members);
-    make_folder();
+    const char *folder = make_folder();
 
     static const int interruptions[] = {SIGINT, SIGTERM, SIGHUP};
     for (size_t i = 0; i < COUNT_OF(interruptions); i++)
@@ -235,7 +240,7 @@ int attach_main(int argc, char **argv)
     size_t count = attach_to_all(&members, door);
     if (!count)
         return EXIT_FAILURE;
-    await_run();
+    await_run(folder);
     const char *recorded = phrase("%zu process%s", count, count == 1 ? "" : "es");
     if (!duration_ns) {
         terminal_line(stderr, "Recording %s into %s. Stop with: prof detach %s", recorded,
