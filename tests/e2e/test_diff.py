@@ -143,3 +143,21 @@ def test_real_runs_of_the_transformer(session):
     program = PROGRAMS / "regressed.py"
     result = check_real_runs(session, lambda share: [sys.executable, program, share], "check_gradients", {})
     assert 0 <= result["cause"]["line"] - line_of(program, "def check_gradients") <= 3
+
+
+@pytest.mark.alone
+def test_a_slower_loader_is_followed_into_its_worker(session):
+    job = """
+        import time, torch
+        def decode(index): time.sleep(0.02 if index >= 100 else 0.005)
+        class Samples(torch.utils.data.Dataset):
+            def __len__(self): return 300
+            def __getitem__(self, index): decode(index); return torch.ones(4)
+        model = torch.nn.Linear(4, 1); optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for batch in torch.utils.data.DataLoader(Samples(), num_workers=1):
+            model(batch).sum().backward(); optimizer.step()
+    """
+    session.python(job)
+    result = diff(session, "--steps", "5:95", "--steps", "105:")
+    assert result["verdict"] == "slower" and result["phases"]["data"]["changed"]
+    assert (result["cause"]["function"], result["cause"]["in_workers"]) == ("decode", True)

@@ -1,8 +1,10 @@
-"""Reading runs of many hosts, and runs whose ranks were attached to at different moments."""
+"""Reading whole jobs: many hosts, ranks that were attached to, several attempts, and what recording them cost."""
 
+import fcntl
 import json
 import os
 import shutil
+import sys
 
 import pytest
 from generated import generate
@@ -99,3 +101,17 @@ def test_the_report_states_the_profilers_own_cost(session):
     assert cost["disk_bytes"] == pytest.approx(stored, rel=0.05)
     text = session.prof("report").stdout
     assert "(estimated), sender" in text and "in a collector" in text and "on disk" in text
+
+
+def test_pythons_around_the_training_are_no_attempts(session):
+    env = {"LIBPROF_RUN": "job", "LIBPROF_STEP": "step"}
+    script = session.script("import sys\ndef step(): pass\nfor _ in range(int(sys.argv[1])): step()")
+    for part, words in enumerate([("-c", "1"), (script, 5), ("-c", "1"), (script, 7), ("-c", "1")], 1):
+        session.run(sys.executable, *words, env=env)
+        # The collector holds this lock until it has closed its part.
+        folder = os.open(*session.runs.glob(f"job/*/{part:03}"), os.O_RDONLY)
+        fcntl.flock(folder, fcntl.LOCK_SH)
+        os.close(folder)
+    report = session.report()
+    assert [attempt["steps"] for attempt in report["attempts"]] == [5, 7]
+    assert (report["script"], [rank["steps"] for rank in report["ranks"]]) == ("job.py", [7])

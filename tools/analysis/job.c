@@ -283,7 +283,8 @@ struct job *job_new(struct run *run, struct selection selection, char **problem)
     job->attempts.items[job->attempt].steps = most_steps(job);
     if ((*problem = apply_selection(job)))
         return NULL;
-    job_match_collectives(job);
+    if (!selection.is_glance)
+        job_match_collectives(job);
     job->state = job->attempts.items[job->attempt].state = find_state(job);
     return job;
 }

@@ -13,6 +13,7 @@ struct selection {
     bool has_steps;
     uint32_t first_step, end_step;
     uint32_t attempt; /* from 1 */
+    bool is_glance;   /* for its state alone: no collective is read, so no clock is aligned and nobody waits */
 };
 
 enum role {

@@ -123,13 +123,13 @@ static struct change sum_of(const changes *list)
 }
 
 /* A function stands out from its own noise long before the step does from all of it. But time that merely moved to
- * another function, or that hides behind the GPU, makes the step no longer: the step must be able to hold it. */
+ * another function, or that hides behind the GPU, makes the step no longer: the step must bear it out. */
 static void take_evidence(struct comparison *all, const changes *list)
 {
     struct change named = sum_of(list), *step = &all->step;
     double direction = named.excess_ns > 0 ? 1 : -1, size_ns = fabs(named.excess_ns);
     if (!step->is_real && size_ns > named.noise_ns && direction * step->excess_ns + step->noise_ns >= size_ns &&
-        (direction * step->excess_ns > 0 || step->noise_ns > size_ns)) {
+        direction * step->excess_ns >= size_ns / 3) {
         step->excess_ns = named.excess_ns;
         step->noise_ns = named.noise_ns;
         step->is_real = true;
