@@ -20,7 +20,7 @@ static void list_run(const char *path, int name_width)
 {
     struct run run = {0};
     char *problem = run_read(&run, path);
-    const struct job *job = problem ? NULL : job_new(&run, (struct selection){0}, &problem);
+    const struct job *job = problem ? NULL : job_new(&run, (struct selection){.is_glance = true}, &problem);
     if (!job) {
         terminal_line(stdout, "%-*s  %s", name_width, basename(path), phrase_keep(problem));
         run_free(&run);

@@ -12,6 +12,7 @@
 #include "collector/timeline/text.h"
 #include "proto/settings.h"
 #include "tools/commands.h"
+#include "tools/progress.h"
 #include "tools/terminal.h"
 
 enum {
@@ -158,7 +159,13 @@ static const char *resolve(const char *name, path_list *siblings)
 static void read_or_fail(struct run *run, const char *path)
 {
     run->path = run->path ? run->path : remote_name_of(path);
-    fail_on(run_read(run, path));
+    path_list parts = run_parts(path);
+    progress_begin("reading", parts.count);
+    path_list_free(&parts);
+    run->on_progress = progress_advance;
+    char *problem = run_read(run, path);
+    progress_end();
+    fail_on(problem);
 }
 
 static bool any_is_locked(const char *run)

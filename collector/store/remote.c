@@ -258,6 +258,15 @@ static void want(word_list *wanted, const char *path)
         *ARRAY_PUSH(wanted) = listed->path;
 }
 
+/* The listing has told all there is to it. With the run's folder, it is enough for runs_in(). */
+static void mirror_key(const char *path, const char *keys_folder)
+{
+    char *in_run = text_format("%.*s%s", (int)(keys_folder - path), path, strchr(keys_folder + 1, '/'));
+    folder_make_for(in_run);
+    empty_file_make(path);
+    free(in_run);
+}
+
 static void want_summaries(word_list *wanted, const path_list *files)
 {
     struct summary_files chosen = summary_files_among(files);
@@ -267,8 +276,9 @@ static void want_summaries(word_list *wanted, const path_list *files)
         want(wanted, *segment);
     ARRAY_FREE(&chosen.segments);
     ARRAY_EACH (file, files) {
-        if (strstr(*file, "/" UPLOADED_KEYS_FOLDER "/"))
-            empty_file_make(*file);
+        const char *keys = strstr(*file, "/" UPLOADED_KEYS_FOLDER "/");
+        if (keys)
+            mirror_key(*file, keys);
         else if (strcmp(basename(*file), RUN_KEY_FILE) == 0)
             want(wanted, *file);
         else if (*file != chosen.live && segment_number(*file, UPLOADED_LIVE_PREFIX))

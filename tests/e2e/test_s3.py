@@ -250,9 +250,8 @@ def test_prof_run_reports_from_the_bucket_and_a_folder_lists_its_runs(session, b
     bucket.calls_of_aws()
     assert bucket.report()["ranks"][0]["steps"] == 4
     assert not any(older in line for line in bucket.calls_of_aws())
-    assert (
-        bucket.report(older)["ranks"][0]["steps"] == bucket.report(f"{bucket.url}/{older}/")["ranks"][0]["steps"] == 3
-    )
+    for name in (older, f"{bucket.url}/{older}/"):
+        assert bucket.report(name)["ranks"][0]["steps"] == 3
     assert "there is no run" in bucket.prof("report", f"{bucket.url}/{newer}x", code=1).stderr
 
 
