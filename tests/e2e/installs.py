@@ -39,8 +39,11 @@ def pip_install(session, folder, *arguments, **options):
 
 
 def with_wheel(session, *arguments, **options):
+    """Installed by uv, which is quicker than pip."""
     folder = new_environment(session, *arguments, **options)
-    pip_install(session, folder, "--no-index", dist(".whl"))
+    session.run(
+        CACHE / "uv/bin/uv", "pip", "install", "--no-cache", "--offline", "-p", folder, dist(".whl"), preload=False
+    )
     return folder
 
 

@@ -5,7 +5,7 @@ import shlex
 import shutil
 
 from harness import environment
-from installs import dist, new_environment, pip_install, site_packages
+from installs import new_environment, site_packages, with_wheel
 from isolation import container
 
 JOB_NAME = "train-2026-01-02-03-04-05-678"
@@ -13,15 +13,13 @@ JOB_NAME = "train-2026-01-02-03-04-05-678"
 
 def image(session, has_wheel=True):
     """A Python environment with torch and the toolkit."""
-    folder = new_environment(session, name="image")
+    folder = (with_wheel if has_wheel else new_environment)(session, name="image")
     (site_packages(folder) / "toolkit.pth").write_text(str(environment("sagemaker")))
     (pip,) = environment("sagemaker").parent.glob("uv/lib/*/site-packages/pip")
     (site_packages(folder) / "pip").symlink_to(pip)
     for name, module in [("train", "sagemaker_training.cli.train"), ("torchrun", "torch.distributed.run")]:
         (folder / "bin" / name).write_text(f"#!{folder}/bin/python\nfrom {module} import main\nmain()\n")
         (folder / "bin" / name).chmod(0o755)
-    if has_wheel:
-        pip_install(session, folder, "--no-index", dist(".whl"))
     return folder
 
 

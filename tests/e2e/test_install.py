@@ -32,6 +32,12 @@ def repository(session):
     return f"git+file://{session.folder}/git"
 
 
+def wheel_by_pip(session):
+    folder = new_environment(session)
+    pip_install(session, folder, "--no-index", dist(".whl"))
+    return folder
+
+
 def from_git(session, **variables):
     folder = new_environment(session)
     pip_install(session, folder, repository(session), env=variables)
@@ -39,7 +45,7 @@ def from_git(session, **variables):
 
 
 @pytest.mark.parametrize(
-    "install", [with_wheel, pytest.param(from_git, marks=long), pytest.param(unpacked_tarball, marks=long)]
+    "install", [wheel_by_pip, pytest.param(from_git, marks=long), pytest.param(unpacked_tarball, marks=long)]
 )
 def test_an_ordinary_user_profiles_fsdp(session, install):
     folder, user = install(session), as_ordinary_user(session)

@@ -147,6 +147,7 @@ def test_two_hosts_of_lightning_fsdp_give_one_report_from_s3(cluster):
     for name, container in zip(["algo-1", "algo-2"], start(1, steps=40)):
         log, lines = finished_log(container)
         assert "Reporting training SUCCESS" in log and "gethostname" in log.split("preloaded:")[1]
+        assert len(lines) > 1 and (name == "algo-1" or "planted_slow_read" in "".join(lines))
         assert f"{name} sees only its own ranks. For all 2 hosts: prof report {s3.url}/{JOB_NAME}" in lines
 
     merged = report()
@@ -156,9 +157,8 @@ def test_two_hosts_of_lightning_fsdp_give_one_report_from_s3(cluster):
     assert (finding["kind"], finding["rank"], finding["function"]) == ("straggler", 1, "planted_slow_read")
     ranges = {entry["name"]: entry["calls"] for entry in merged["ranges"]}
     assert ranges["loss of a batch"] == 80 and any(name.startswith("FSDP::all_gather") for name in ranges)
-    assert any(
-        "torch/_inductor" in function["file"] or "torchinductor" in function["file"] for function in merged["functions"]
-    )
+    generated = [function for function in merged["functions"] if "torchinductor" in function["file"]]
+    assert sum(function["calls"] for function in generated if function["name"].endswith("call")) >= 2 * 2 * 2 * 40
 
 
 @long

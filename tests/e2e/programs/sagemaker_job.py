@@ -30,11 +30,20 @@ class Batches(Dataset):
         return torch.randn(8, 16)
 
 
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(16, 16)
+
+    def forward(self, x):
+        return x + nn.functional.gelu(self.linear(x))
+
+
 class Model(lightning.LightningModule):
     def __init__(self, backend):
         super().__init__()
         self.backend = backend
-        self.blocks = nn.Sequential(*(nn.Sequential(nn.Linear(16, 16), nn.GELU()) for _ in range(2)))
+        self.blocks = nn.Sequential(Block(), Block())
 
     def configure_model(self):
         for block in self.blocks:
