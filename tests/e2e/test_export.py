@@ -1,8 +1,15 @@
 """The Perfetto export, as the real trace processor reads it."""
 
+import os
+import re
+import signal
+import subprocess
 import sys
 
-from harness import ROOT
+import pytest
+from generated import generate
+from harness import PROF, PROFD, ROOT, wait_for
+from pytest import approx
 
 SLICES = """SELECT s.name, s.depth, t.name, p.name FROM slice s JOIN thread_track k ON s.track_id = k.id
     JOIN thread t USING (utid) JOIN process p USING (upid) WHERE EXTRACT_ARG(s.arg_set_id, 'debug.file') GLOB '*job.py'
@@ -135,4 +142,109 @@ def test_frames_that_span_a_gap_in_the_detail_do_not_overlap_themselves(session)
     damaged[len(damaged) // 2] ^= 0xFF
     segment.write_bytes(damaged)
     depths = "SELECT name, depth, count(*) > 1 FROM slice WHERE name IN ('outer', 'inner') GROUP BY 1, 2"
-    assert session.query(depths) == [[["inner", "2", "1"], ["outer", "1", "1"]]]
+    assert session.query(depths, "SELECT name FROM slice WHERE category = 'gap'") == [
+        [["inner", "2", "1"], ["outer", "1", "1"]],
+        [["detail damaged or not stored"]],
+    ]
+
+
+def test_each_rank_has_its_steps_with_phases_that_add_up_and_its_collectives_and_counters(session):
+    run = generate(session.folder / "run", ranks=3, per_host=2, steps=12, gpu=True, straggler=2, skew_ms=30)
+    phases, steps, collectives, counters, unsound = session.query(
+        """SELECT track.name, step.name, phase.name, sum(phase.dur),
+               EXTRACT_ARG(step.arg_set_id, 'debug.' || phase.name || '_ns')
+           FROM slice phase JOIN slice step ON step.id = phase.parent_id JOIN track ON track.id = step.track_id
+           WHERE phase.category = 'phase' GROUP BY 1, 2, 3""",
+        """SELECT parent.name, track.name, slice.name, depth FROM slice JOIN track ON track.id = track_id
+           JOIN track parent ON parent.id = track.parent_id WHERE category = 'step' ORDER BY 2, ts""",
+        "SELECT count(*), sum(EXTRACT_ARG(arg_set_id, 'debug.wait_ns')) FROM slice WHERE category = 'collective'",
+        "SELECT DISTINCT name FROM counter_track ORDER BY 1",
+        UNSOUND,
+        export=[run, "--steps", "4:7"],
+    )
+    assert steps == [["Steps and phases", f"rank {r}", f"step {s}", "0"] for r in range(3) for s in range(4, 7)]
+    assert {"data", "forward", "backward", "optimizer"} <= {phase for _, _, phase, _, _ in phases}
+    assert [int(row[3]) for row in phases] == approx([int(row[4]) for row in phases], rel=1e-3)
+    reported = session.report(run, "--steps", "4:7")["collectives"]
+    assert int(collectives[0][0]) == sum(row["calls"] for row in reported)
+    assert int(collectives[0][1]) / 1e6 == approx(sum(row["wait_ms"] for row in reported))
+    assert counters == [["GPU 0 memory"], ["GPU 1 memory"], ["GPU busy, % of step"], ["resident memory"]]
+    assert unsound == [["0"]]
+
+
+def test_records_dropped_by_a_full_ring_are_told_of(session):
+    source = """
+        import sys
+        def tiny(): pass
+        def afterwards(): pass
+        print(flush=True); sys.stdin.readline()
+        for _ in range(3_000_000): tiny()
+        print(flush=True); sys.stdin.readline()
+        afterwards()
+    """
+    server = session.start(PROFD, "--socket", "socket", "--dir", session.runs, preload=False)
+    wait_for((session.folder / "socket").exists, "the collector")
+    env = {"LIBPROF_SOCKET": session.folder / "socket"}
+    job = session.start(sys.executable, session.script(source), env=env, stdin=subprocess.PIPE)
+    job.stdout.readline()
+    session.report_when(lambda report: report["events"], "the first events")
+    server.send_signal(signal.SIGSTOP)
+    print(file=job.stdin, flush=True)
+    job.stdout.readline()
+    server.send_signal(signal.SIGCONT)
+    session.report_when(lambda report: report["lost"] and report["events"] + report["lost"] > 6e6, "the backlog")
+    job.communicate("\n")
+    session.report_when(lambda report: report["state"] == "finished", "the end")
+
+    said = session.prof("export", "--format", "folded", "-o", "stacks").stderr
+    assert "the job dropped records" in said
+
+
+def test_steps_that_are_gone_are_answered_with_those_that_are_left(session):
+    run = generate(session.folder / "run", ranks=1, steps=3000, gpu=True, detail_mib=1)
+    segments = sorted(run.glob("*/*/detail-*"))
+    segments[-3].unlink()
+    said = session.prof("export", run, "--steps", "0:", "--format", "folded", "-o", "all").stderr
+    left = [(int(first), int(end)) for first, end in re.findall(r"(\d+):(\d+)", said)]
+    assert "detail was deleted" in said and len(left) >= 2 and left[-1][1] == 3000
+
+    gone = (left[-2][1] + left[-1][0]) // 2
+    refused = session.prof("export", run, "--steps", gone, "-o", "none", code=1).stderr
+    assert "is gone" in refused and f"{left[-1][0]}:3000 are left" in refused
+    assert not (session.folder / "none").exists()
+    for step in [step for first, end in left for step in (first, end - 1)]:
+        assert "gaps" not in session.prof("export", run, "--steps", step, "-o", os.devnull).stderr
+
+    gaps, inside = session.query(
+        "SELECT name FROM slice WHERE category = 'gap'",
+        """SELECT count(*) FROM slice, (SELECT ts + dur / 2 AS middle FROM slice WHERE category = 'gap')
+           WHERE category = 'python' AND middle BETWEEN ts AND ts + dur""",
+        export=[run, "--steps", f"{left[-2][1] - 1}:{left[-1][0] + 1}"],
+    )
+    assert (gaps, inside) == ([["detail deleted"]], [["0"]])
+
+
+def test_a_few_steps_open_only_the_segments_around_them(session):
+    run = generate(session.folder / "run", ranks=1, steps=3000, gpu=True, detail_mib=2)
+    command = ["strace", "-e", "trace=openat", PROF, "export", run, "--steps", "2800:2803", "-o", os.devnull]
+    opened = set(re.findall(r"detail-\d+", session.run(*command, preload=False).stderr))
+    assert 0 < len(opened) <= 3 < len(list(run.glob("*/*/detail-*")))
+
+
+@pytest.mark.long
+def test_of_a_thousand_ranks_the_straggler_and_some_peers_are_taken_where_it_began(session):
+    run = generate(session.folder / "run", ranks=1024, steps=100, gpu=True, straggler=701, straggler_since=40)
+    said = session.prof("export", run, "-o", "trace.pftrace").stderr
+    slices, first, end = re.search(r"Wrote ([\d,]+) .*steps (\d+):(\d+) of ranks 0-\d+,701 only", said, re.S).groups()
+    assert int(slices.replace(",", "")) <= 3_300_000 and int(first) < 38 and int(end) > 42
+    assert "--steps and --rank pick others; --all takes all" in said
+
+
+def test_of_a_large_run_without_steps_the_end_is_taken(session):
+    source = """
+        def tiny(): pass
+        for _ in range(6_000_000): tiny()
+    """
+    session.python(source, env={"LIBPROF_OVERFLOW": "wait"})
+    said = session.prof("export", "-o", os.devnull).stderr
+    assert "so that is its last" in said and 0 < int(said.split()[1].replace(",", "")) < 6_000_000

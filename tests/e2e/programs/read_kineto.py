@@ -44,4 +44,6 @@ def read_with_tensorboard(folder):
 
 
 if __name__ == "__main__":
-    print(json.dumps({"hta": read_with_hta(sys.argv[1]), "tensorboard": read_with_tensorboard(sys.argv[1])}))
+    print(
+        json.dumps({"hta": read_with_hta(sys.argv[1]), "tensorboard": read_with_tensorboard(sys.argv[1])}, default=int)
+    )
