@@ -88,7 +88,7 @@ def test_hta_gives_its_reference_figures_and_tensorboard_finds_the_kernels(sessi
         original = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
         worker = tensorboard["workers"][f"rank{rank}"]
         assert worker["kernels"] == collections.Counter(e["name"] for e in original if e.get("cat") == "kernel")
-        assert "Kernel" in worker["views"] and worker["costs"]["Kernel"] > 0 and worker["costs"]["Communication"] > 0
+        assert "kernel" in worker["views"] and worker["costs"]["Kernel"] > 0 and worker["costs"]["Communication"] > 0
     assert len(tensorboard["communication"]) == 8
 
 
