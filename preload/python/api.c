@@ -32,7 +32,6 @@ static bool find_symbols(int minor)
     return found && find(&py.is_finalizing, minor < 13 ? "_Py_IsFinalizing" : "Py_IsFinalizing") &&
            find(&py.request_code_extra,
                 minor < 12 ? "_PyEval_RequestCodeExtraIndex" : "PyUnstable_Eval_RequestCodeExtraIndex") &&
-           find(&py.get_code_extra, minor < 12 ? "_PyCode_GetExtra" : "PyUnstable_Code_GetExtra") &&
            find(&py.set_code_extra, minor < 12 ? "_PyCode_SetExtra" : "PyUnstable_Code_SetExtra") &&
            find(&py.none, "_Py_NoneStruct") && find(&py.code_type, "PyCode_Type") &&
            find(&py.cell_type, "PyCell_Type") && find(&py.function_type, "PyFunction_Type") &&

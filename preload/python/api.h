@@ -75,7 +75,6 @@ struct python_api {
     /* These changed their names between versions. */
     int (*is_finalizing)(void);
     ssize_t (*request_code_extra)(void (*)(void *));
-    int (*get_code_extra)(py_object *, ssize_t, void **);
     int (*set_code_extra)(py_object *, ssize_t, void *);
 
     py_object *none, *code_type, *cell_type, *function_type, *property_type;

@@ -2,7 +2,7 @@
  * this needs the GIL. */
 #pragma once
 
-#include "preload/python/api.h"
+#include "preload/python/layout.h"
 #include "preload/recorder.h"
 
 /* The flags of an open_frame. */
@@ -28,9 +28,9 @@ uintptr_t code_register(struct writer *writer, py_object *code);
 /* A frame of this code, with no calling line yet. */
 static inline struct open_frame code_frame(struct writer *writer, py_object *code)
 {
-    void *extra = NULL;
-    py.get_code_extra(code, code_extra_index, &extra);
-    uintptr_t packed = (uintptr_t)extra;
+    /* The count of slots, and then the slots. */
+    const ssize_t *extra = pointer_at(code, layout.code_extra);
+    uintptr_t packed = extra && extra[0] > code_extra_index ? (uintptr_t)extra[1 + code_extra_index] : 0;
     if (__builtin_expect(packed >> CODE_GENERATION_SHIFT != names_generation, 0))
         packed = code_register(writer, code);
     return (struct open_frame){code, packed & 0xffffff, 0, (uint16_t)(packed >> CODE_FLAGS_SHIFT)};

@@ -70,6 +70,18 @@ void frames_state_running(struct writer *writer, py_thread *thread, py_frame *in
     repair(writer, thread, innermost, true);
 }
 
+uint16_t frames_calling_line_slowly(struct writer *writer, py_frame *caller)
+{
+    caller = frame_visible(caller);
+    const struct open_frame *top = frames_top(writer);
+    const void *expected = top ? top->identity : writer->depth ? writer->deepest : NULL;
+    if (expected != (caller ? frame_code(caller) : NULL)) {
+        frames_repair(writer, caller);
+        top = frames_top(writer);
+    }
+    return caller && top && (top->flags & FRAME_KEEPS_LINES) ? frames_line(writer, caller, top->name) : 0;
+}
+
 void frames_exit_slowly(struct writer *writer, const py_object *code, py_frame *caller)
 {
     caller = frame_visible(caller);

@@ -37,17 +37,16 @@ static inline bool frames_need_caller(struct writer *writer)
     return !top || (top->flags & (FRAME_KEEPS_LINES | FRAME_BEGAN_UNSEEN));
 }
 
+uint16_t frames_calling_line_slowly(struct writer *writer, py_frame *caller);
+
 /* The calling line for a new frame. `caller` is the frame below it, which need not be visible. */
 static inline uint16_t frames_calling_line(struct writer *writer, py_frame *caller)
 {
-    caller = frame_visible(caller);
     const struct open_frame *top = frames_top(writer);
-    const void *expected = top ? top->identity : writer->depth ? writer->deepest : NULL;
-    if (__builtin_expect(expected != (caller ? frame_code(caller) : NULL), 0)) {
-        frames_repair(writer, caller);
-        top = frames_top(writer);
-    }
-    return caller && top && (top->flags & FRAME_KEEPS_LINES) ? frames_line(writer, caller, top->name) : 0;
+    bool is_usual = top && caller && (top->flags & FRAME_KEEPS_LINES) && frame_code(caller) == top->identity &&
+                    frame_owner(caller) < OWNED_BY_INTERPRETER;
+    return __builtin_expect(is_usual, 1) ? frames_line(writer, caller, top->name)
+                                         : frames_calling_line_slowly(writer, caller);
 }
 
 /* For a frame that is too deep to be kept, or is not the writer's innermost. `caller` need not be visible. */

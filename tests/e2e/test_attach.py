@@ -49,7 +49,8 @@ def test_standby_does_nothing_until_it_is_woken(session):
         import gc, sys
         print("ready", flush=True)
         input()
-        print(gc.callbacks, [sys.monitoring.get_tool(i) for i in range(6)], sys.monitoring.use_tool_id.__self__.__name__)
+        tools = [sys.monitoring.get_tool(i) for i in range(6)]
+        print(gc.callbacks, tools, sys.monitoring.use_tool_id.__self__.__name__)
     """
     job = start_loop(session, "standby", python("3.13"), source)
     assert own_threads(job.pid) == ["libprof-standby"] and children_of(job.pid) == []

@@ -17,10 +17,12 @@ RANK = """
     def waits(): os.read(os.open("alive", os.O_RDONLY), 1)
     if __name__ == "__main__":
         if "peers" in sys.argv and "LOCAL_RANK" not in os.environ:
-            subprocess.Popen([sys.executable, *sys.argv], env={**os.environ, "LOCAL_RANK": "1", "MASTER_PORT": sys.argv[1]})
+            variables = {**os.environ, "LOCAL_RANK": "1", "MASTER_PORT": sys.argv[1]}
+            subprocess.Popen([sys.executable, *sys.argv], env=variables)
         workers = [multiprocessing.get_context(way).Process(target=waits) for way in ("fork", "spawn")]
         for worker in workers: worker.start()
-        with open(f"pids-{sys.argv[1]}", "a") as pids: print(os.getpid(), *(worker.pid for worker in workers), file=pids)
+        with open(f"pids-{sys.argv[1]}", "a") as pids:
+            print(os.getpid(), *(worker.pid for worker in workers), file=pids)
         waits()
 """
 
@@ -29,7 +31,7 @@ def start_ranks(session, launcher, name):
     """Starts a job of two ranks. Gives the process that stands for it, and the ids of each rank and its workers."""
     rank = f"{sys.executable} job.py {name}"
     commands = {
-        "torchrun": f"for r in 0 1; do RANK=$r LOCAL_RANK=$r MASTER_ADDR=127.0.0.1 MASTER_PORT={name} {rank} & done; wait",
+        "torchrun": f"for r in 0 1; do RANK=$r LOCAL_RANK=$r MASTER_PORT={name} {rank} & done; wait",
         "slurm": f"for r in 0 1; do (SLURM_JOB_ID={name} SLURM_NTASKS=2 SLURM_PROCID=$r {rank}; :) & done; wait",
         "file store": f"for r in 0 1; do RANK=$r {rank} & done; wait",
         "lightning": f"exec {rank} peers",
@@ -67,10 +69,14 @@ def test_a_shell_with_two_jobs_is_not_guessed_at(session):
 @WAYS
 def test_a_process_spawned_meanwhile_is_recorded_too(session, way):
     source = """
-        import subprocess, sys
-        print("ready", flush=True)
-        input()
-        subprocess.run([sys.executable, "-c", "import select\\ndef spawned(): return select.select([0], [], [], 0.01)[0]\\nwhile not spawned(): pass"])
+        import select, subprocess, sys
+        def spawned(): return select.select([0], [], [], 0.01)[0]
+        if sys.argv[1:]:
+            while not spawned(): pass
+        else:
+            print("ready", flush=True)
+            input()
+            subprocess.run([sys.executable, __file__, "child"])
     """
     job = start_ready(session, sys.executable, session.script(source), **way_in(way))
     prof = session.start(PROF, "attach", job.pid, "--for", "1h", preload=False)

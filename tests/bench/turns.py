@@ -1,0 +1,105 @@
+"""Measuring on a noisy machine: every contestant is alive throughout, and they take short turns in random order."""
+
+import contextlib
+import json
+import os
+import random
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from measure import CACHE, PROF, ROOT
+
+WORKER = Path(__file__).with_name("worker.py")
+PYTHONS = [path for name in ("venv", "venv-3.12") if (path := CACHE / name / "bin" / "python").exists()]
+PRELOAD = {"LD_PRELOAD": str(ROOT / "build" / "libprof.so")}
+
+
+@dataclass
+class Contestant:
+    tool: str = "none"  # one of worker.py's
+    env: dict = field(default_factory=dict)
+    workload: str = ""  # where it is not the contest's own
+
+
+class Job:
+    """The processes of one contestant."""
+
+    def __init__(self, python, workload, contestant, folder):
+        workload, self.folder = contestant.workload or workload, folder
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        env = {**os.environ, **contestant.env, "LIBPROF_DIR": folder, "OMP_NUM_THREADS": "1", "LIBPROF_HANG": "1h"}
+        group = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
+        ranks = [{**group, "RANK": rank} for rank in "01"] if workload == "fsdp" else [{}]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+        command = [python, WORKER, workload, contestant.tool]
+        self.processes = [subprocess.Popen(command, env={**env, **rank}, **pipes) for rank in ranks]
+
+    def turn(self, rounds=1):
+        """Nanoseconds for one unit of work, by the wall clock and by the working thread's."""
+        for process in self.processes:
+            process.stdin.write(f"{rounds}\n")
+        return [json.loads(process.stdout.readline()) for process in self.processes][0]
+
+    def end(self):
+        for process in self.processes:
+            process.stdin.close()
+        for process in self.processes:
+            process.wait()
+        if os.path.exists(self.folder) and (lost := report_of(self.folder)["lost"]):
+            sys.exit(f"{lost} records were lost, so this contest does not count")
+
+
+def report_of(folder):
+    return json.loads(subprocess.check_output([PROF, "report", "--json", folder]))
+
+
+@contextlib.contextmanager
+def started(python, workload, contestants):
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = {name: Job(python, workload, each, f"{folder}/{name}") for name, each in contestants.items()}
+        for job in jobs.values():
+            job.turn()
+        yield jobs
+        for job in jobs.values():
+            job.end()
+
+
+def take_turns(jobs, rounds, clock):
+    """Each job's figure in each round, by the "wall" or the "cpu" clock."""
+    figures = {name: [] for name in jobs}
+    for _ in range(rounds):
+        for name in random.sample(list(jobs), len(jobs)):
+            figures[name].append(jobs[name].turn()[clock])
+    return figures
+
+
+def ratios(figures, name, baseline="bare"):
+    return [value / base for value, base in zip(figures[name], figures[baseline])]
+
+
+def added(figures, name, baseline="bare"):
+    return [value - base for value, base in zip(figures[name], figures[baseline])]
+
+
+def estimate(values):
+    """The median, and its 95 % bootstrap interval."""
+    medians = sorted(statistics.median(random.choices(values, k=len(values))) for _ in range(1000))
+    return statistics.median(values), medians[25], medians[974]
+
+
+def show(title, values, unit="", target=None):
+    median, low, high = estimate(values)
+    verdict = "" if not target else "met" if high <= target else "MISSED" if low > target else "unresolved"
+    digits = 1 if unit else 3
+    figure = f"{median:.{digits}f}{unit} ({low:.{digits}f} to {high:.{digits}f})"
+    print(f"  {title:44}{figure:32}{f'at most {target}: {verdict}' if target else ''}", flush=True)
+
+
+def version_of(python):
+    return subprocess.check_output([python, "-V"], text=True).strip()
