@@ -3,6 +3,7 @@
 
 #include <libgen.h>
 
+#include "collector/store/remote.h"
 #include "tools/commands.h"
 #include "tools/html/page.h"
 #include "tools/output.h"
@@ -37,7 +38,7 @@ static const char *names_found(const struct run *run)
     ARRAY_EACH (part, &run->parts) {
         const char *folder = dirname(dirname(phrase("%s", (*part)->path)));
         if (strcmp(folder, last) != 0 && ++count)
-            words = phrase("%s %s", words, full_name(folder));
+            words = phrase("%s %s", words, full_name(phrase_keep(remote_name_of(folder))));
         last = folder;
     }
     return count > 1 ? words : phrase(" %s", full_name(run->path));

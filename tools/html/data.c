@@ -64,6 +64,7 @@ static void write_gpu(yajl_gen json, const struct rank_figures *figures)
     for (int phase = 0; phase < PHASE_COUNT; phase++)
         html_write_ms(json, NULL, (double)gpu->idle_during_ns[phase]);
     json_end_array(json);
+    html_write_ms(json, "compute_per_step", (double)figures->gpu_in_steps.compute_ns / fmax(figures->steps, 1));
     json_integer(json, "bytes", (int64_t)gpu->device_bytes);
     json_end_object(json);
 }

@@ -1,8 +1,8 @@
 // Building the page. Text only ever becomes a text node, so no name from the run can be markup.
 
 function fill(element, children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0).map(
-    (child) => (child instanceof Node ? child : String(child))));
+  element.replaceChildren();
+  for (const child of children.flat(Infinity)) if (child || child === 0) element.append(child);
   return element;
 }
 
@@ -79,7 +79,7 @@ function table(columns, rows, decorate = () => {}) {
 
 function command(text) {
   // Lines break between options, and not at their hyphens.
-  const code = make("code", text.split(/ (?=-)/).map((part, index) => [index > 0 && " ", make("span", part)]));
+  const code = make("code", text.split(/ (?=[-/])/).map((part, index) => [index > 0 && " ", make("span", part)]));
   const button = make("button", {
     async onclick() {
       getSelection().selectAllChildren(code);

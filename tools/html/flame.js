@@ -39,7 +39,8 @@ function buildTree(graph, keeps) {
 }
 
 // Of a run of library frames the first is no machinery: it is the one that was called.
-function isMachinery(name, caller) {
+function isMachinery(name, caller, view) {
+  if (name.kind === "cuda") return view === "gpu";
   return name.kind === "library" &&
     (["library", "module", "collective"].includes(caller.kind) || name.text.endsWith("_wrapped_call_impl"));
 }
@@ -52,7 +53,8 @@ function ancestry(node) {
 
 // A match inside a match is counted once.
 function matchingMs(node, matches) {
-  return node.parent && matches(node.name) ? node.ms : sum([...node.children.values()].map((child) => matchingMs(child, matches)));
+  if (node.parent && matches(node.name)) return node.ms;
+  return sum([...node.children.values()].map((child) => matchingMs(child, matches)));
 }
 
 function layOutFrames(zoom) {
@@ -81,7 +83,8 @@ function flameSection() {
   const caption = make("p.note");
   const key = make("div.legend");
   const found = make("span.note", { id: "flame-found", role: "status" });
-  const search = make("input", { type: "search", placeholder: "Search names and files", ariaLabel: "Search", oninput: () => draw() });
+  const search = make("input",
+    { type: "search", placeholder: "Search names and files", ariaLabel: "Search", oninput: () => draw() });
   const folds = make("input", { type: "checkbox", checked: true, onchange: () => draw() });
   const reset = make("button", { onclick: () => draw({ zoomPath: [] }) }, "Reset zoom");
   const amount = (ms) => (state.graph.steps ? `${duration(ms / state.graph.steps)} per step` : duration(ms));
@@ -90,13 +93,16 @@ function flameSection() {
     const { graph, zoomPath } = Object.assign(state, change);
     const wanted = search.value.trim().toLowerCase();
     const matches = (name) => Boolean(wanted) && `${name.text} ${name.where}`.toLowerCase().includes(wanted);
-    const root = buildTree(graph, (name, caller) => !folds.checked || !isMachinery(name, caller) || matches(name));
+    const root = buildTree(graph,
+      (name, caller) => !folds.checked || !isMachinery(name, caller, graph.view) || matches(name));
     const zoom = zoomPath.reduce((node, name) => node.children.get(name) ?? node, root);
     const boxes = layOutFrames(zoom);
     fill(area, boxes.map(({ node, left, width, isAbove }) => {
-      const classes = `frame-${node.name.kind}.${isAbove ? "above" : ""}.${node.parent && matches(node.name) ? "found" : ""}`;
+      const label = node.parent ? briefly(node.name.text) : `all: ${amount(node.ms)}`;
       const style = { left: css(left), width: css(width), top: `${node.depth * FRAME_HEIGHT}px` };
-      const box = make(`div.${classes}`, { style }, width > 0.02 && (node.parent ? briefly(node.name.text) : `all: ${amount(node.ms)}`));
+      const box = make(`div.frame-${node.name.kind}`, { style }, width > 0.02 && label);
+      box.classList.toggle("above", Boolean(isAbove));
+      box.classList.toggle("found", Boolean(node.parent) && matches(node.name));
       nodeOf.set(box, node);
       return box;
     }));
@@ -109,14 +115,16 @@ function flameSection() {
       : ranks.length > 1 ? `${graph.steps ? "The mean" : "The sum"} of all ranks.` : "";
     caption.textContent = `${FLAME_VIEWS[graph.view][1]} ${basis} Click a frame to zoom.`;
     const kinds = new Set(boxes.map((box) => box.node.name.kind));
-    fill(key, Object.entries(FRAME_KINDS).map(([kind, label]) => kinds.has(kind) && make(`span.frame-${kind}`, swatch({ label }))));
+    fill(key, Object.entries(FRAME_KINDS).map(([kind, label]) =>
+      kinds.has(kind) && make(`span.frame-${kind}`, swatch({ label }))));
   }
 
   function showView(index) {
     const candidates = graphs.filter((graph) => graph.view === views[index]);
     const chosen = Math.max(0, candidates.findIndex((graph) => graph.rank === state.graph.rank));
     const show = (which) => draw({ graph: candidates[which], zoomPath: [] });
-    fill(whose, [choices(candidates.map((graph) => (graph.rank === null ? "All ranks" : `Rank ${graph.rank}`)), show, chosen)]);
+    const labels = candidates.map((graph) => (graph.rank === null ? "All ranks" : `Rank ${graph.rank}`));
+    fill(whose, [choices(labels, show, chosen)]);
     show(chosen);
   }
 
@@ -130,13 +138,15 @@ function flameSection() {
       node.name.text,
       node.name.where && make("code.quiet", node.name.where),
       `${amount(node.ms)}, ${percent(node.ms / ancestry(node)[0].ms)} of all`,
-      node.calls > 0 && `${counted(node.calls, "call")}${node.asleep ? `, asleep for ${percent(node.asleep / node.ms)}` : ""}`,
+      node.calls > 0 && counted(node.calls, "call"),
+      node.asleep > 0 && `asleep for ${percent(node.asleep / node.ms)} of it`,
     ];
   });
-  showView(0);
+  const firstView = gpusDifferMore ? Math.max(0, views.indexOf("gpu")) : 0;
+  showView(firstView);
   const hasSteps = ranks.some((rank) => rank.phases.length);
   const labels = views.map((view) => FLAME_VIEWS[view === "outside" && !hasSteps ? "steps" : view][0]);
-  return section("flame", "Flame graph", make("div.row.push", whose, choices(labels, showView)),
+  return section("flame", "Flame graph", make("div.row.push", whose, choices(labels, showView, firstView)),
     make("div.row", search, found, make("label.push", folds, "Fold library frames"), reset),
     make("div.flame-window", area), key, caption);
 }

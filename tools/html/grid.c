@@ -11,7 +11,7 @@ enum {
     MAX_ROWS = 128,
     MAX_COLUMNS = 320,
     MAX_CELLS = 16384,
-    FEW_CELLS = 4096 /* up to this many, times have one more digit */
+    FEW_CELLS = 4096 /* up to this many, their times have one more digit */
 };
 
 /* What ranks are compared in. */
@@ -152,34 +152,29 @@ static void add_rank(struct grid *grid, uint32_t index)
         add_stretch(grid, index, column, &device_bytes);
 }
 
-static void write_time(yajl_gen json, const struct grid *grid, const char *key, double ns)
-{
-    json_number(json, key, round(ns / grid->unit_ns));
-}
-
-static void write_phases(yajl_gen json, const struct grid *grid, const struct stretch *stretch)
-{
-    for (int phase = 0; phase < PHASE_COUNT; phase++)
-        write_time(json, grid, NULL, stretch->phases_ns[phase] / stretch->count);
-}
-
-static void write_column(yajl_gen json, const struct grid *grid, const struct column *column)
+static void write_column(yajl_gen json, const struct column *column)
 {
     json_object(json, NULL);
     json_array(json, "phases");
-    write_phases(json, grid, &column->all);
+    for (int phase = 0; phase < PHASE_COUNT; phase++)
+        html_write_ms(json, NULL, column->all.phases_ns[phase] / column->all.count);
     json_end_array(json);
-    write_time(json, grid, "longest", column->longest.ns);
+    html_write_ms(json, "longest", column->longest.ns);
     json_integer(json, "longest_step", column->longest.step);
     json_array(json, "gpu");
     const int64_t use_ns[] = {column->gpu.compute_ns, column->gpu.exposed_comm_ns, column->gpu.exposed_copy_ns,
                               column->gpu.idle_ns};
     for (size_t i = 0; i < COUNT_OF(use_ns); i++)
-        write_time(json, grid, NULL, fmax((double)use_ns[i], 0) / column->all.count);
+        html_write_ms(json, NULL, fmax((double)use_ns[i], 0) / column->all.count);
     json_end_array(json);
     json_integer(json, "host_bytes", (int64_t)column->resident_bytes);
     json_integer(json, "gpu_bytes", (int64_t)column->gpu.device_bytes);
     json_end_object(json);
+}
+
+static void write_in_units(yajl_gen json, const struct grid *grid, double ns)
+{
+    json_number(json, NULL, round(ns / grid->unit_ns));
 }
 
 /* Cells are most of the file, so each is a bare list, with ranks and steps counted from its corner: see model.js. */
@@ -188,13 +183,14 @@ static void write_cell(yajl_gen json, const struct grid *grid, const struct cell
     json_array(json, NULL);
     if (cell->slowest.count) {
         json_integer(json, NULL, cell->rank % grid->ranks_per_row);
-        write_time(json, grid, NULL, cell->slowest.work_ns[LAYER_GPU] / cell->slowest.count);
-        write_phases(json, grid, &cell->slowest);
+        write_in_units(json, grid, cell->slowest.work_ns[LAYER_GPU] / cell->slowest.count);
+        for (int phase = 0; phase < PHASE_COUNT; phase++)
+            write_in_units(json, grid, cell->slowest.phases_ns[phase] / cell->slowest.count);
     }
     if (cell->slowest.count && grid->steps_per_column > 1) {
         json_integer(json, NULL, cell->peak.rank % grid->ranks_per_row);
         json_integer(json, NULL, (cell->peak.step - grid->first_step) % grid->steps_per_column);
-        write_time(json, grid, NULL, cell->peak.ns);
+        write_in_units(json, grid, cell->peak.ns);
     }
     json_end_array(json);
 }
@@ -210,7 +206,7 @@ static void write_grid(yajl_gen json, const struct grid *grid)
     json_array(json, "columns");
     for (const struct column *column = grid->columns; column < grid->columns + grid->column_count; column++) {
         if (column->all.count)
-            write_column(json, grid, column);
+            write_column(json, column);
         else
             json_text(json, NULL, NULL);
     }

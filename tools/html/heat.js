@@ -19,12 +19,21 @@ function heatScale(layer, statistic) {
   const values = grid.layers[layer].map((_, index) =>
     cellAt(layer, Math.floor(index / columns.length), index % columns.length)?.[statistic].value);
   const known = values.filter((value) => value !== undefined);
-  const step = quantile(knownColumns.map((column) => sum(column.phases)), 0.5);
+  // A host that runs ahead of its GPU has mostly short steps.
+  const step = quantile(knownColumns.map((column) => Math.max(sum(column.phases), sum(column.gpu))), 0.5);
   // With two ranks, half the cells may be slow ones.
   const usual = quantile(known, 0.4);
   const range = Math.max(step / 4, Math.min(highest(known) - usual, Math.max(step / 2, quantile(known, 0.98) - usual)));
   return { values, usual, range };
 }
+
+function unevenness(layer) {
+  const { values, usual } = heatScale(layer, "mean");
+  return sum(values.map((value) => Math.max(0, (value ?? 0) - usual - sum(meanPhases) / 20)));
+}
+
+// If so, the page opens on the GPU's side of things.
+const gpusDifferMore = grid.layers.length > 1 && unevenness(1) > unevenness(0);
 
 function rankLabels(height) {
   const labelled = [];
@@ -46,14 +55,7 @@ function rowRules() {
 
 function heatSection() {
   if (columns.length < 2 || ranks.length < 2) return null;
-  const view = { layer: 0, statistic: "mean" };
-  // The layer in which the ranks differ more is shown first.
-  const spread = (layer) => {
-    const { values, usual } = heatScale(layer, "mean");
-    return sum(values.map((value) => Math.max(0, (value ?? 0) - usual - sum(meanPhases) / 20)));
-  };
-  if (grid.layers.length > 1 && spread(1) > spread(0)) view.layer = 1;
-
+  const view = { layer: gpusDifferMore ? 1 : 0, statistic: "mean" };
   const canvas = make("canvas", { width: columns.length, height: rowCount });
   const key = make("div.legend");
   const draw = (change) => {
@@ -65,7 +67,8 @@ function heatSection() {
     canvas.getContext("2d").putImageData(image, 0, 0);
     const background = `linear-gradient(to right, ${HEAT_RAMP.map((color) => `rgba(${color})`)}), var(--sunken)`;
     fill(key, [
-      make("span", `usual, ${duration(usual)}`, make("span.ramp", { style: { background } }), `${duration(usual + range)} or more`),
+      make("span", `usual, ${duration(usual)}`, make("span.ramp", { style: { background } }),
+        `${duration(usual + range)} or more`),
       make("span", view.layer ? "Time in kernels that compute." : "A step, less collectives and waiting for the GPU.",
         grid.ranks_per_row > 1 && ` A row shows the slowest of ${grid.ranks_per_row} ranks.`),
     ]);
@@ -77,7 +80,8 @@ function heatSection() {
     return cell && [
       `Rank ${cell.mean.rank.number}, ${columns[column].title}`,
       `${LAYER_NAMES[view.layer]} ${duration(cell.mean.value)}`,
-      cell.peak !== cell.mean && `At most ${duration(cell.peak.value)}: rank ${cell.peak.rank.number}, step ${cell.peak.step}`,
+      cell.peak !== cell.mean &&
+        `At most ${duration(cell.peak.value)}: rank ${cell.peak.rank.number}, step ${cell.peak.step}`,
     ];
   };
   const choose = (column, row) => {
@@ -89,9 +93,11 @@ function heatSection() {
   const height = rowCount * Math.max(3, Math.min(20, Math.floor(320 / rowCount)));
   const controls = make("div.row.push",
     choices(LAYER_NAMES.slice(0, grid.layers.length), (layer) => draw({ layer }), view.layer),
-    grid.steps_per_column > 1 && choices(["Mean", "Worst step"], (index) => draw({ statistic: index ? "peak" : "mean" })));
+    grid.steps_per_column > 1 &&
+      choices(["Mean", "Worst step"], (index) => draw({ statistic: index ? "peak" : "mean" })));
   return section("heat", "Ranks by step", controls,
-    plot({ label: "Own work by rank and step", height, rows: rowCount, describe, choose }, canvas, rowRules(), rankLabels(height)),
+    plot({ label: "Own work by rank and step", height, rows: rowCount, describe, choose },
+      canvas, rowRules(), rankLabels(height)),
     key);
 }
 

@@ -51,7 +51,8 @@ const LISTS = {
   ]],
   kernels: (rows) => ["Kernels", "Over all ranks.", [
     ["Kernel", (row) => named(row.name), "wide"],
-    rows.some((row) => row.function) && ["Launched at", (row) => make("code.quiet", place(row.file, row.line)), "left.optional"],
+    rows.some((row) => row.function) &&
+      ["Launched at", (row) => make("code.quiet", place(row.file, row.line)), "left.optional"],
     CALLS_COLUMN, ...measured("On GPU", rows, (row) => row.gpu_ms, "var(--compute)"),
   ]],
   modules: (rows) => ["Modules", "By nn.Module class.", [
@@ -61,7 +62,8 @@ const LISTS = {
   ]],
   collectives: (rows) => ["Collectives", "Over all ranks. Waiting lasts until the last rank enters.", [
     ["Collective", (row) => named(row.operation, row.module), "wide"],
-    CALLS_COLUMN, rows.some((row) => row.bytes) && ["Each", (row) => (row.bytes ? bytes(row.bytes / row.calls) : NONE), "optional"],
+    CALLS_COLUMN, rows.some((row) => row.bytes) &&
+      ["Each", (row) => (row.bytes ? bytes(row.bytes / row.calls) : NONE), "optional"],
     ["Transfer", (row) => duration(row.transfer_ms)],
     ...measured("Waiting", rows, (row) => row.wait_ms, "var(--communication)"),
   ]],
@@ -78,7 +80,8 @@ function listSection(id, keys, title) {
     note.textContent = remark;
     fill(holder, [
       table(tableColumns.filter(Boolean), rows.slice(0, count)),
-      rows.length > count && make("button.more", { onclick: () => show(index, rows.length) }, `Show ${number(rows.length - count)} more`),
+      rows.length > count &&
+        make("button.more", { onclick: () => show(index, rows.length) }, `Show ${number(rows.length - count)} more`),
     ]);
   };
   show(0);

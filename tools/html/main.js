@@ -27,5 +27,4 @@ const content = make("main",
 
 document.title = `${data.script || "A run"}: libprof report`;
 fill(document.body, [pageHeader(content), content, tip]);
-if (faults.length) pickFinding(faults[0]);
-else pick({});
+pick(faults.length ? subjectOf(faults[0]) : {});

@@ -53,8 +53,7 @@ const inMs = (units) => units * grid.unit_ms;
 const columns = grid.columns.map((stored, index) => {
   const first = grid.first_step + index * grid.steps_per_column;
   const last = Math.min(first + grid.steps_per_column, grid.end_step) - 1;
-  const times = stored && { phases: stored.phases.map(inMs), gpu: stored.gpu.map(inMs), longest: inMs(stored.longest) };
-  return { ...stored, ...times, first, last, title: span("step", first, last) };
+  return { ...stored, first, last, title: span("step", first, last) };
 });
 const knownColumns = columns.filter((column) => column.phases);
 const rowCount = columns.length && Math.ceil(ranks.length / grid.ranks_per_row);
@@ -93,8 +92,13 @@ function pick(change) {
   for (const watcher of pickWatchers) watcher();
 }
 
-function pickFinding(finding) {
-  const hasStep = columnOfStep(finding.step) !== null || finding.ends_job;
-  pick({ rank: rankNumbered(finding.rank), step: hasStep ? finding.step : null });
+// A lasting fault that begins within a column is diluted there, so the next column shows it better.
+function subjectOf(finding) {
+  const index = columnOfStep(finding.step);
+  const isDiluted = index !== null && finding.kind !== "stall" && columns[index].first < finding.step;
+  const step = finding.ends_job ? finding.step
+    : index === null ? null
+    : (isDiluted && columns[index + 1]?.first) || finding.step;
+  return { rank: rankNumbered(finding.rank), step };
 }
 

@@ -8,7 +8,7 @@ void report_write_html(const struct report *report, FILE *out);
 /* assets.c */
 extern const char HTML_TEMPLATE[], HTML_STYLE[], HTML_SCRIPT[];
 
-/* data.c: the whole of the page's data. Its size has a bound, whatever the number of ranks and steps. */
+/* data.c: the whole of the page's data. It has a line for each rank, and the rest has a bound. */
 void html_write_data(const struct report *report, FILE *out);
 
 /* grid.c and flame.c each write one key of it. */

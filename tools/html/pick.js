@@ -18,10 +18,12 @@ function breakdowns() {
   const cell = rank && column && grid.layers.map((_, layer) => cellAt(layer, rowOfRank(rank), index))
     .find((one) => one?.mean.rank === rank);
   const all = ranks.length > 1 ? "All ranks" : `Rank ${ranks[0].number}`;
-  const gpuOverall = sum(knownColumns.map((one) => one.gpu[0])) / knownColumns.length;
+  const gpuOverall = sum(gpuRanks.map((one) => one.gpu.compute_per_step)) / steppingRanks.length;
   return [
-    ranks.length > 1 && cell && { who: `Rank ${rank.number}`, when: column.title, phases: cell.phases, gpu: cell.gpu },
-    ranks.length > 1 && !cell && rank?.phases.length > 0 && { who: `Rank ${rank.number}`, when: "all steps", phases: rank.phases },
+    ranks.length > 1 && cell &&
+      { who: `Rank ${rank.number}`, when: column.title, phases: cell.phases, gpu: cell.gpu, grain: grid.unit_ms },
+    ranks.length > 1 && !cell && rank?.phases.length > 0 &&
+      { who: `Rank ${rank.number}`, when: "all steps", phases: rank.phases, gpu: rank.gpu?.compute_per_step },
     column?.phases && { who: all, when: column.title, phases: column.phases, gpu: column.gpu[0] },
     { who: all, when: "all steps", phases: meanPhases, gpu: gpuOverall },
   ].filter(Boolean);
@@ -31,7 +33,9 @@ function breakdownTable() {
   const sets = breakdowns();
   const step = sum(meanPhases);
   const unit = step >= 1e4 ? 1e3 : 1;
-  const cell = (ms) => (ms ? (ms / unit).toFixed(step < 2 ? 3 : step / unit < 20 ? 2 : 1) : NONE);
+  const mostDecimals = step < 2 ? 3 : step / unit < 20 ? 2 : 1;
+  const decimals = (grain) => Math.max(0, Math.min(mostDecimals, Math.round(Math.log10(unit / grain))));
+  const cell = (ms, grain = 0) => (ms ? (ms / unit).toFixed(decimals(grain)) : NONE);
   const rows = [
     ...PHASES.flatMap((phase, index) =>
       (phasesInUse.includes(phase) ? { label: swatch(phase), of: (set) => set.phases[index], canStandOut: true } : [])),
@@ -40,12 +44,14 @@ function breakdownTable() {
   ].filter(Boolean);
   const heading = (set) => [set.who, make("br"), set.when.replace(/^steps /, "")];
   return table(
-    [[unit > 1 ? "s" : "ms", (row) => row.label, "left"], ...sets.map((set) => [heading(set), (row) => cell(row.of(set))])],
+    [[unit > 1 ? "s" : "ms", (row) => row.label, "left"],
+      ...sets.map((set) => [heading(set), (row) => cell(row.of(set), set.grain)])],
     rows,
     (line, row) => {
       const [own, usual] = [row.of(sets[0]), row.of(sets.at(-1))];
       line.classList.toggle("total", Boolean(row.isTotal));
-      line.cells[1].classList.toggle("stands-out", Boolean(row.canStandOut) && own - usual > step / 10 && own > 1.25 * usual);
+      line.cells[1].classList.toggle("stands-out",
+        Boolean(row.canStandOut) && own - usual > step / 10 && own > 1.25 * usual);
     });
 }
 
@@ -53,9 +59,10 @@ function pickRemark() {
   const { rank, step } = picked;
   const column = columns[columnOfStep(step)];
   if (step !== null && step >= (rank?.steps ?? grid.end_step) && data.state !== "finished")
-    return `Step ${step} ${data.state === "running" ? "has not ended" : "never ended"}. The export holds what was recorded of it.`;
+    return `Step ${step} ${data.state === "running" ? "has not" : "never"} ended. The export holds its beginning.`;
   if (step !== null && step < grid.first_step) return `Step ${step} is left out of the means.`;
-  if (column?.first < column?.last && step === column.longest_step) return `Step ${step} took ${duration(column.longest)}.`;
+  if (column?.first < column?.last && step === column.longest_step)
+    return `Step ${step} took ${duration(column.longest)}.`;
   return step === null && !rank && columns.length > 1 && "Click a step or a rank in any plot.";
 }
 
@@ -85,7 +92,8 @@ function pickPanel() {
     command(exportCommand()),
   ]));
   return make("aside.card.stack", { id: "pick" },
-    make("div.row", make("h2", "Breakdown"), make("button.push", { onclick: () => pick({ rank: null, step: null }) }, "Clear")),
+    make("div.row", make("h2", "Breakdown"),
+      make("button.push", { onclick: () => pick({ rank: null, step: null }) }, "Clear")),
     make("div.row",
       data.rank_count > 1 && pickField("Rank", "rank", (rank) => rank.number, rankNumbered),
       stepCount > 0 && pickField("Step", "step", String,

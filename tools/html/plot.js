@@ -42,7 +42,8 @@ function drawing(top, ...shapes) {
 function bars(color, extent) {
   const gap = columns.length <= 120 ? 0.09 : 0;
   const bar = (y, index, [low, high]) => `M${index + gap} ${y(low)}V${y(high)}H${index + 1 - gap}V${y(low)}Z`;
-  return { color, outline: (y) => columns.map((column, index) => column.phases && bar(y, index, extent(column))).join("") };
+  const outline = (y) => columns.map((column, index) => column.phases && bar(y, index, extent(column))).join("");
+  return { color, outline };
 }
 
 function stackedBars(series, valuesOf) {
@@ -51,7 +52,8 @@ function stackedBars(series, valuesOf) {
 }
 
 function curve(color, valueOf) {
-  const points = (y) => columns.flatMap((column, index) => (valueOf(column) ? `${index + 0.5} ${y(valueOf(column))}` : []));
+  const points = (y) =>
+    columns.flatMap((column, index) => (valueOf(column) ? `${index + 0.5} ${y(valueOf(column))}` : []));
   return { color, isCurve: true, outline: (y) => `M${points(y).join("L")}` };
 }
 
@@ -102,7 +104,8 @@ function columnPlot(label, height, describe, ...children) {
   return plot({
     label,
     height,
-    describe: (index) => [capitalized(columns[index].title), ...(columns[index].phases ? describe(columns[index]) : ["not stored"])],
+    describe: (index) =>
+      [capitalized(columns[index].title), ...(columns[index].phases ? describe(columns[index]) : ["not stored"])],
     choose: (index) => pick({ step: columns[index].longest_step ?? columns[index].first }),
   }, children);
 }

@@ -3,8 +3,7 @@
 const MAX_RANK_ROWS = 16;
 
 function rankEffort(rank) {
-  const compute = rank.gpu ? (rank.gpu.use[0] / (sum(rank.gpu.use) || 1)) * sum(rank.phases) : 0;
-  return ownWork(rank.phases) + compute;
+  return ownWork(rank.phases) + (rank.gpu?.compute_per_step ?? 0);
 }
 
 // A map from each rank to why it is shown.
@@ -29,7 +28,9 @@ function ranksSection() {
     ["Mean step", (rank) => withTip(stackedBar(PHASES, rank.phases, longest),
       () => [`Rank ${rank.number}, on ${rank.host}`, ...describeParts(PHASES, rank.phases)]), "wide"],
     ["Step", (rank) => duration(sum(rank.phases))],
-    ["Own work", (rank) => duration(ownWork(rank.phases)), "optional"],
+    ["Host work", (rank) => duration(ownWork(rank.phases)), "optional"],
+    gpuRanks.length > 0 &&
+      ["GPU compute", (rank) => (rank.gpu ? duration(rank.gpu.compute_per_step) : NONE), "optional"],
     gpuRanks.length > 0 && ["GPU busy", (rank) => (rank.gpu ? percent(busyShare(rank.gpu.use)) : NONE), "optional"],
     ranks.some((rank) => rank.bytes) && ["Memory", (rank) => bytes(rank.bytes), "optional"],
   ].filter(Boolean);
@@ -49,7 +50,8 @@ function ranksSection() {
     lines.forEach((line, rank) => line.classList.toggle("picked", rank === picked.rank && ranks.length > 1));
   });
   return section("ranks", "Phases by rank",
-    !isFew && make("span.note", `Those of ${number(steppingRanks.length)} that work longest. Pick any other by its number.`),
+    !isFew &&
+      make("span.note", `Those of ${number(steppingRanks.length)} that work longest. Pick any other by its number.`),
     holder, legend(phasesInUse));
 }
 

@@ -1,7 +1,8 @@
 // Where the ranks of a job that has not finished are, or were when it hung or died.
 
 function frameLine(frame) {
-  return make(frame.is_users ? "li.users" : "li", { title: frame.where }, make("b", frame.name), " ", place(frame.where));
+  return make(frame.is_users ? "li.users" : "li", { title: frame.where },
+    make("b", frame.name), " ", place(frame.where));
 }
 
 // Runs of library frames are folded, but for the innermost Python one, which says what the thread is doing.
@@ -14,7 +15,8 @@ function frameList(frames) {
     runs.at(-1).frames.push(frame);
   });
   return make("ol.code", runs.map((run) => (run.frames.length < 2 ? run.frames.map(frameLine)
-    : make("li", make("details", make("summary", counted(run.frames.length, run.frames[0].is_python ? "library frame" : "native frame")),
+    : make("li", make("details",
+      make("summary", counted(run.frames.length, run.frames[0].is_python ? "library frame" : "native frame")),
       make("ol", run.frames.map(frameLine)))))));
 }
 

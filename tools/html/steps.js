@@ -20,10 +20,12 @@ function stepsSection() {
   const clipped = columns.map((column, index) => column.phases && reach(column) > top &&
     make("span.clipped", { style: { left: css((index + 0.5) / columns.length) } }, "▲"));
   const describe = (column) => [
-    `${duration(sum(column.phases))}${isBinned ? ` on average. Step ${column.longest_step} took ${duration(column.longest)}` : ""}`,
+    duration(sum(column.phases)) + (isBinned ? " on average" : ""),
+    isBinned && `Step ${column.longest_step} took ${duration(column.longest)}`,
     ...describeParts(PHASES, column.phases),
   ];
-  const basis = [ranks.length > 1 && "mean of all ranks", isBinned && `${number(grid.steps_per_column)} steps to a bar`];
+  const basis =
+    [ranks.length > 1 && "mean of all ranks", isBinned && `${number(grid.steps_per_column)} steps to a bar`];
   return section("steps", "Step time", make("span.note", capitalized(basis.filter(Boolean).join(", "))),
     columnPlot("Step time by phase", 170, describe, valueLabels(top, duration),
       drawing(top, isBinned ? bars(LONGEST.color, (column) => [sum(column.phases), column.longest]) : [],

@@ -36,9 +36,10 @@ function withFunctionMarked(line, name) {
 function findingCard(finding, index) {
   const [headline, ...details] = finding.lines;
   const [, shout, rest] = headline.replace(" -> ", " → ").match(/^([A-Z][A-Z -]*[A-Z]\b|)(.*)$/s);
-  const target = [finding.rank !== null && `rank ${finding.rank}`, finding.step !== null && `step ${finding.step}`];
+  const subject = subjectOf(finding);
+  const target = [subject.rank && `rank ${subject.rank.number}`, subject.step !== null && `step ${subject.step}`];
   const show = () => {
-    pickFinding(finding);
+    pick(subject);
     document.getElementById("pick").scrollIntoView({ behavior: "smooth", block: "center" });
   };
   return make(`div.card.stack.finding.${toneOf(finding)}.${index ? "" : "first"}`,
@@ -55,7 +56,8 @@ function calmCard() {
 }
 
 function tiles() {
-  const tile = (label, value, note) => make("div.card", make("span.note", label), make("b", value), make("span.note", note));
+  const tile = (label, value, note) =>
+    make("div.card", make("span.note", label), make("b", value), make("span.note", note));
   const shown = data.shown_rank;
   const step = sum(meanPhases);
   const [p50, p99, wait] = meanByPart(steppingRanks.map((rank) => [rank.p50, rank.p99, rank.wait]));
@@ -63,7 +65,8 @@ function tiles() {
   const hostBytes = highest(ranks.map((rank) => rank.bytes));
   const gpuBytes = highest(gpuRanks.map((rank) => rank.gpu.bytes));
   return make("div.tiles",
-    step > 0 && tile("Mean step", duration(step), columns.length > 1 ? `p50 ${duration(p50)}, p99 ${duration(p99)}` : ranks.length > 1 && "over all ranks"),
+    step > 0 && tile("Mean step", duration(step),
+      columns.length > 1 ? `p50 ${duration(p50)}, p99 ${duration(p99)}` : ranks.length > 1 && "over all ranks"),
     wait > 0 && tile("Waiting for peers", duration(wait), `${percent(wait / step)} of a step, on average`),
     use.length > 0 && tile("GPU busy", percent(busyShare(use)), `computing for ${percent(use[0] / (sum(use) || 1))}`),
     gpuBytes > 0 && tile("Peak GPU memory", bytes(gpuBytes), hostBytes > 0 && `${bytes(hostBytes)} on the host`),
