@@ -162,6 +162,7 @@ void log_remove(struct log *log, struct segment *segment)
     size_t later = --log->segments.count - (size_t)(segment - log->segments.items);
     unlink(segment->path);
     free(segment->path);
+    *segment = (struct segment){0};
     if (!later)
         log_close_segment(log);
     memmove(segment, segment + 1, later * sizeof *segment);

@@ -89,12 +89,21 @@ class Bucket:
                     return int(process.name)
 
 
+def kill_with_its_upload(collector):
+    with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+        os.kill(collector, signal.SIGSTOP)
+        for upload in Path(f"/proc/{collector}/task/{collector}/children").read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(int(upload), signal.SIGKILL)
+        os.kill(collector, signal.SIGKILL)
+
+
 @pytest.fixture
 def bucket(session, server):
     bucket = Bucket(session, server)
     yield bucket
     if pid := bucket.collector():
-        os.kill(pid, signal.SIGKILL)
+        kill_with_its_upload(pid)
 
 
 def test_a_container_exits_with_all_uploaded_and_a_restart_on_a_fresh_disk_adds_to_it(session, bucket):
@@ -148,7 +157,7 @@ def test_when_all_is_killed_at_once_the_bucket_has_the_hang(session, bucket):
     wait_for(has_hang, "the hang to be uploaded")
     os.kill(bucket.collector(), signal.SIGSTOP)
     job.kill()
-    os.kill(bucket.collector(), signal.SIGKILL)
+    kill_with_its_upload(bucket.collector())
     assert f"job.py:{line_of(session.folder / 'job.py', 'def stuck')}" in bucket.prof("stacks").stdout
 
 
@@ -160,10 +169,7 @@ def test_when_all_is_killed_at_once_the_bucket_lacks_under_a_minute(session, buc
     collector = bucket.collector()
     os.kill(collector, signal.SIGSTOP)
     job.kill()
-    uploads = Path(f"/proc/{collector}/task/{collector}/children").read_text().split()
-    for upload in uploads:
-        os.killpg(int(upload), signal.SIGKILL)
-    os.kill(collector, signal.SIGKILL)
+    kill_with_its_upload(collector)
     job.wait()
 
     (spooled,) = [key.parent for key in bucket.spooled("key")]
@@ -194,6 +200,29 @@ def test_nothing_is_lost_while_the_server_is_down(session, bucket, seconds):
     bucket.prof("export", "--all", "-o", "all.pftrace")
     counts = perfetto(session.folder / "all.pftrace", "SELECT count(*) FROM slice WHERE name = 'work'")
     assert counts == [[[str(100 * int(out))]]]
+
+
+@pytest.mark.long
+def test_an_exit_waits_out_an_outage(session, bucket):
+    job = bucket.start(FOREVER, AWS_MAX_ATTEMPTS=1)
+    bucket.await_batch()
+    bucket.server.stop()
+    try:
+        (session.folder / "stop").touch()
+        steps = int(job.stdout.readline())
+        assert "the server cannot be reached" in job.stderr.readline()
+        assert job.poll() is None
+    finally:
+        bucket.server.start()
+    assert job.wait() == 0
+    report = bucket.report()
+    assert (report["state"], report["ranks"][0]["steps"]) == ("finished", steps)
+
+
+@pytest.mark.long
+def test_an_exit_does_not_wait_for_ever(bucket):
+    (line,) = bucket.record(3, LIBPROF_UPLOAD="sleep 300; true")
+    assert "does not answer" in line and bucket.spooled("summary-*")
 
 
 @pytest.mark.parametrize(
