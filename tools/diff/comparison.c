@@ -47,9 +47,9 @@ static struct pace pace_of_step(const struct comparison *all)
 {
     const struct sample *before = &all->before;
     double asleep_ns = 0, work_ns = 1;
-    for (const struct item *item = before->items; item; item = item->hh.next) {
-        asleep_ns += item->kind == ITEM_FUNCTION ? item->asleep_ns : 0;
-        work_ns += item->kind == ITEM_FUNCTION ? blocks_sum(item->ns) : 0;
+    for (int phase = 0; phase < PHASE_COUNT; phase++) {
+        asleep_ns += before->asleep_ns[phase];
+        work_ns += before->work_ns[phase];
     }
     return blend(blend(all->host, PACE_OF_SLEEP, asleep_ns / work_ns), all->gpu,
                  before->gpu_busy_ns / fmax(blocks_sum(before->step_ns), 1));
@@ -95,7 +95,8 @@ static void compare_steps(struct comparison *all)
     for (int phase = 0; phase < PHASE_COUNT; phase++) {
         struct change *change = &all->phases[phase];
         *change = judge(estimate_per_step(before->phases_ns[phase], before->steps),
-                        estimate_per_step(after->phases_ns[phase], after->steps), all->host,
+                        estimate_per_step(after->phases_ns[phase], after->steps),
+                        blend(all->host, PACE_OF_SLEEP, before->asleep_ns[phase] / fmax(before->work_ns[phase], 1)),
                         LEAST_CHANGE * all->expected_step_ns);
         /* What the host waits for is the rest of the step, whatever the host's own pace. */
         if (phase == PHASE_GPU_WAIT || phase == PHASE_COLLECTIVES)

@@ -13,6 +13,7 @@ struct sampler {
     struct sample *sample;
     struct item **by_symbol[ITEM_FRAME + 1];
     struct gpu_share *gpu_shares;
+    double workers_ns, workers_asleep_ns; /* of the rank at hand */
 };
 
 static struct item *item_for(struct sampler *sampler, enum item_kind kind, const struct symbol *symbol)
@@ -61,14 +62,34 @@ static void add_steps(struct sample *sample, const struct rank *rank)
     sample->starved_share += starved_share(rank->process, (struct step_range){rank->first_step, rank->end_step});
 }
 
+/* A rank that waits for its loader sleeps as far as the workers do. In the backward pass it waits for autograd's
+ * threads. */
+static double add_sleep(struct sampler *sampler, const struct site *site)
+{
+    double sum_ns = 0, asleep_share = (double)site->asleep_ns / fmax((double)site_work_ns(site), 1);
+    for (int phase = 0; phase < PHASE_COUNT; phase++) {
+        if (phase == PHASE_COLLECTIVES || phase == PHASE_GPU_WAIT)
+            continue;
+        double ns = phase == PHASE_BACKWARD ? 0 : asleep_share * (double)site->ns[phase];
+        ns *= phase == PHASE_DATA && sampler->workers_ns > 0 ? sampler->workers_asleep_ns / sampler->workers_ns : 1;
+        sampler->sample->work_ns[phase] += (double)site->ns[phase];
+        sampler->sample->asleep_ns[phase] += ns;
+        sum_ns += ns;
+    }
+    return sum_ns;
+}
+
 static void add_sites(struct sampler *sampler, enum item_kind kind, struct sites sites, size_t block, double scale)
 {
     ARRAY_EACH (site, &sites.list) {
         double ns = (double)site_work_ns(site);
         struct item *item = item_for(sampler, kind, site->function);
         item->ns[block] += scale * ns;
-        if (kind == ITEM_WORKER_FUNCTION || (double)(site->ns[PHASE_DATA] + site->ns[PHASE_BACKWARD]) < ns / 2)
-            item->asleep_ns += scale * (double)site->asleep_ns;
+        item->asleep_ns += kind == ITEM_FUNCTION ? add_sleep(sampler, site) : scale * (double)site->asleep_ns;
+        if (kind == ITEM_WORKER_FUNCTION) {
+            sampler->workers_ns += scale * ns;
+            sampler->workers_asleep_ns += scale * (double)site->asleep_ns;
+        }
         if (ns > item->site_ns) {
             item->site_ns = ns;
             item->site = *site;
@@ -155,8 +176,9 @@ static void add_rank(struct sampler *sampler, const struct rank *rank)
         !sample->ranks++ || rank->first_step < sample->first_step ? rank->first_step : sample->first_step;
     sample->end_step = rank->end_step > sample->end_step ? rank->end_step : sample->end_step;
     add_steps(sample, rank);
-    add_windows(sampler, rank);
+    sampler->workers_ns = sampler->workers_asleep_ns = 0;
     add_workers(sampler, rank);
+    add_windows(sampler, rank);
 }
 
 struct sample sample_take(const struct job *job, const struct rank *only)

@@ -18,7 +18,7 @@ struct item {
     struct site site; /* a function's costliest line, or where most of a kernel was launched; or no function */
     double ns[BLOCKS];
     double calls;     /* of a kernel or a frame */
-    double asleep_ns; /* apart from waiting for the job's own threads and workers */
+    double asleep_ns; /* apart from waiting for work that the job's own threads and workers do */
     double site_ns;
     UT_hash_handle hh;
     char key[];
@@ -34,6 +34,7 @@ struct sample {
     double window_steps[BLOCKS]; /* those that the items cover */
     double gpu_steps[BLOCKS];    /* the same for kernels, whose records come late */
     double swings[BLOCKS];       /* how much slower than its mean the machine was, as a share. See pace.c */
+    double asleep_ns[PHASE_COUNT], work_ns[PHASE_COUNT]; /* of all the functions */
     double gpu_busy_ns, starved_share;
     struct item *items;
 };
