@@ -24,6 +24,12 @@ static void keep_live_record(void *context, const Pb__Record *record)
     *ARRAY_PUSH(&reading->live) = message_copy(record);
 }
 
+static bool wants_frame(void *context, const struct frame_header *header)
+{
+    const struct reading *reading = context;
+    return seek_wants_frame(reading->run->sought, header);
+}
+
 static void take_record(void *context, const Pb__Record *record)
 {
     struct reading *reading = context;
@@ -63,7 +69,7 @@ uint32_t run_read_part(struct run *run, const char *path, size_t host)
 
     part->info = message_copy(&(Pb__Part)PB__PART__INIT);
     struct summary_faults faults =
-        summaries_read(part->path, live_part, (struct frame_visitor){&reading, NULL, take_record});
+        summaries_read(part->path, live_part, (struct frame_visitor){&reading, wants_frame, take_record});
     part->damaged_frames += faults.damaged_frames;
     ARRAY_EACH (record, &reading.live) {
         if (live_part)
@@ -73,7 +79,7 @@ uint32_t run_read_part(struct run *run, const char *path, size_t host)
         message_free(*record);
     ARRAY_FREE(&reading.live);
     part->is_being_written = part_is_being_written(part->info, was_locked);
-    if (!run->original)
+    if (!run->original && !run->sought.end)
         check_detail(part);
     return reading.faults.newer_version | faults.newer_version;
 }
@@ -108,7 +114,7 @@ static void prepare_to_read(struct run *run, const path_list *paths)
     run_drop_bulk(run);
     bool has_one_host =
         !run->parts.count && paths->count && share_host(paths->items[0], paths->items[paths->count - 1]);
-    run->left_out = has_one_host ? 0 : BULK_ALL;
+    run->left_out = !has_one_host ? BULK_ALL : run->sought.end ? BULK_WINDOWS : 0;
 }
 
 char *run_read(struct run *run, const char *folder)

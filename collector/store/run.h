@@ -4,6 +4,7 @@
 #include <uthash.h>
 
 #include "collector/store/layout.h"
+#include "collector/store/seek.h"
 #include "collector/timeline/markers.h"
 #include "proto/record.h"
 #include "proto/store.pb-c.h"
@@ -121,6 +122,9 @@ struct run {
     ARRAY(struct symbol *) symbols;
 
     void (*on_progress)(uint64_t parts_read); /* may be set before reading */
+    /* So may this, to read no more than these steps need, as their recorder numbered them. Earlier steps are then all
+     * zero, later ones are missing, and windows are of no use. */
+    struct sought_steps sought;
 
     /* The reader's own. */
     size_t skipped_steps;

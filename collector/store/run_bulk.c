@@ -81,7 +81,7 @@ static void hold(const struct process *wanted, enum bulk bulk)
         return;
     run->left_out &= ~bulk;
 
-    struct run again = {.original = run, .left_out = BULK_ALL & ~bulk};
+    struct run again = {.original = run, .sought = run->sought, .left_out = BULK_ALL & ~bulk};
     ARRAY_EACH (part, &run->parts)
         if ((*part)->host == host)
             run_read_part(&again, (*part)->path, host);

@@ -16,6 +16,17 @@ static bool may_skip(struct run *run, size_t count)
     return true;
 }
 
+static bool is_sought(const struct run *run, int64_t step)
+{
+    return !run->sought.end || (step >= run->sought.first && step < run->sought.end);
+}
+
+/* The steps before those that are sought get pages that are never touched. */
+#define SKIP_UNSOUGHT(run, array)                                                                                      \
+    ((run)->sought.first && !(array)->items                                                                            \
+         ? (array)->items = allocate((array)->count = (array)->capacity = (run)->sought.first, sizeof *(array)->items) \
+         : NULL)
+
 static bool window_is_whole(const Pb__Window *window)
 {
     size_t names = window->n_names, nodes = window->n_node_name;
@@ -82,6 +93,9 @@ static void copy_phases(uint64_t *to, const uint64_t *from, size_t count)
 
 static void take_step(struct run *run, struct process *process, const Pb__Step *stored)
 {
+    if (!is_sought(run, stored->index))
+        return;
+    SKIP_UNSOUGHT(run, &process->steps);
     size_t index = (size_t)stored->index + process->step_offset;
     if (!may_skip(run, minus_or_zero(index, process->steps.count)))
         return;
@@ -111,6 +125,9 @@ void gpu_figures_add(struct gpu_figures *sum, const struct gpu_figures *part)
 
 static void take_gpu_step(struct run *run, struct process *process, const Pb__GpuStep *stored)
 {
+    if (!is_sought(run, stored->step))
+        return;
+    SKIP_UNSOUGHT(run, &process->gpu);
     size_t index = stored->step < 0 ? 0 : (size_t)stored->step + process->step_offset + 1;
     size_t known = process->gpu.count > process->steps.count ? process->gpu.count : process->steps.count + 1;
     if (!may_skip(run, minus_or_zero(index, known)))
@@ -216,7 +233,8 @@ void run_take_record(struct run *run, struct part *part, const Pb__Record *recor
     for (size_t i = 0; i < record->n_gpu_steps && !run->original; i++)
         take_gpu_step(run, process, record->gpu_steps[i]);
     for (size_t i = 0; i < record->n_collectives && !(run->left_out & BULK_COLLECTIVES); i++)
-        take_collective(run, process, record->collectives[i]);
+        if (is_sought(run, record->collectives[i]->step))
+            take_collective(run, process, record->collectives[i]);
     if (record->window && window_is_whole(record->window))
         take_window(run, process, record->window);
     else if (record->window)

@@ -14,6 +14,7 @@ struct selection {
     uint32_t first_step, end_step;
     uint32_t attempt; /* from 1 */
     bool is_glance;   /* for its state alone: no collective is read, so no clock is aligned and nobody waits */
+    struct sought_steps sought; /* as in struct run */
 };
 
 enum role {
