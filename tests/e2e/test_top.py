@@ -172,10 +172,14 @@ def test_rows_move_on_between_the_surveys_of_a_large_run(session, terminal, larg
     start_job(session, RANK=1024, WORLD_SIZE=1025, LIBPROF_RUN="late")
     session.report_when(lambda report: report["ranks"] and report["ranks"][0]["steps"], "the job", "late")
     terminal.enter(f"prof top {large} late --rank 1024")
-    row = r"^ *\*?1024 +\S+ +(\d+) .*"
-    first = int(terminal.shows(row + r"\n(.|\n)*findings are")[1])
-    later = wait_for(lambda: (found := terminal.shows(row)) and int(found[1]) > first and found, "a step")
-    assert "findings are" in later.string
+    seen = []
+
+    def step_grows_while_the_findings_age():
+        found = terminal.shows(r"^ *\*?1024 +\S+ +(\d+) (?:.|\n)*findings are ([\d.]+) s old")
+        seen.append((int(found[1]), float(found[2])))
+        return len(seen) > 1 and all(now > before for now, before in zip(seen[-1], seen[-2]))
+
+    wait_for(step_grows_while_the_findings_age, "a step between surveys")
     (session.folder / "stop").touch()
     (session.folder / "die").touch()
     terminal.shows(r"DIED in step \d+\. Rank 1024")
