@@ -159,6 +159,15 @@ void identity_set_worker(uint32_t worker_id)
     pthread_mutex_unlock(&lock);
 }
 
+void identity_set_gil_is_held(bool is_held)
+{
+    pthread_mutex_lock(&lock);
+    facts.status.has_gil_is_held |= is_held;
+    facts.status.gil_is_held = is_held;
+    has_news = true;
+    pthread_mutex_unlock(&lock);
+}
+
 void source_set_state(Pb__Source source, Pb__SourceState state, const char *reason)
 {
     reason = reason ? reason : "";

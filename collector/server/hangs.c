@@ -25,7 +25,7 @@ static char *describe_hang(const struct job *job, uint64_t now_ns)
     DL_FOREACH (job->clients, client) {
         const Pb__Process *process = &client->recording->process;
         const Pb__Position *position = process->hang->position;
-        bool is_rank = process->status && process->status->has_group_rank;
+        bool is_rank = process->status && (process->status->has_group_rank || process->status->gil_is_held);
         if (position->wait == PB__WAIT__WAIT_COLLECTIVE || position->wait == PB__WAIT__WAIT_GPU)
             peer_wait = peer_wait ? peer_wait : position;
         else if (!culprit && (is_rank || position->wait))
@@ -42,8 +42,10 @@ static char *describe_hang(const struct job *job, uint64_t now_ns)
     if (culprit) {
         const Pb__Process *process = &culprit->recording->process;
         const Pb__StackFrame *frame = culprit_frame_of_position(process->hang->position);
+        const Pb__Status *status = process->status;
+        uint32_t rank = !status ? 0 : status->has_group_rank ? status->group_rank : status->rank;
         who =
-            pool_keep(&pool, text_format("; rank %u is in %s", process->status ? process->status->group_rank : 0,
+            pool_keep(&pool, text_format("; rank %u is in %s", rank,
                                          frame ? (char *)pool_keep(&pool, culprit_frame_text(frame)) : "native code"));
     }
     char *line = text_format("the job seems hung: no progress for %.0f s%s%s. See: prof report %s",
@@ -136,11 +138,14 @@ void hangs_watch(struct job *job, uint64_t now_ns)
             continue;
         const Pb__Pause *hang = client->recording->process.hang;
         has_stepped |= hang && pulse.steps > hang->position->step;
-        waiters_remain |= hang && hang->position->wait;
+        waiters_remain |= hang && (hang->position->wait || (status && status->has_gil_is_held));
         if (pulse.progress_ns > job->progress_ns && pulse.progress_ns <= now_ns + NS_PER_S)
             job->progress_ns = pulse.progress_ns;
         if (pulse.wait && pulse.waiting_since_ns < waiting_since_ns)
             waiting_since_ns = pulse.waiting_since_ns;
+        /* No other thread can run, so whatever the holder is doing, all the rest wait for it. */
+        if (status && status->gil_is_held && client->recording->process.start_ns < waiting_since_ns)
+            waiting_since_ns = client->recording->process.start_ns;
         median_step_ns = pulse.median_step_ns > median_step_ns ? pulse.median_step_ns : median_step_ns;
     }
     if (waiting_since_ns != UINT64_MAX)

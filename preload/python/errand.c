@@ -39,6 +39,7 @@ static void begin_recording(bool has_frames)
     if (is_attached && writers_paused) {
         if (has_frames)
             present_state_threads();
+        identity_set_gil_is_held(false);
         session_unpause();
     }
     pthread_mutex_unlock(&lock);
@@ -107,6 +108,7 @@ void python_source_attach(void)
                          "a thread has held the GIL ever since the attach, so there are stacks but no calls");
         identity_read_launcher_variables();
         present_peek_threads();
+        identity_set_gil_is_held(true);
     }
     pthread_mutex_unlock(&lock);
 }

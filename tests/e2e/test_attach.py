@@ -107,6 +107,34 @@ def test_time_goes_to_the_frame_that_is_left_when_older_ones_end(session, versio
 
 
 @WAYS
+@versions("3.9", "3.14")
+def test_a_thread_that_keeps_the_gil_is_a_hang_until_it_lets_go(session, way, version):
+    source = """
+        import ctypes, select, threading
+        def idles(): threading.Event().wait()
+        def keeps_the_gil():
+            libc = ctypes.PyDLL(None)
+            libc.write(1, b"ready\\n", 6), libc.getchar()  # here
+        def goes_on(): return select.select([0], [], [], 0.01)[0]
+        threading.Thread(target=idles, daemon=True).start()
+        keeps_the_gil()
+        while not goes_on(): pass
+    """
+    job = start_loop(session, way, python(version), source)
+    wait_for(lambda: Path(f"/proc/{job.pid}/syscall").read_text().startswith("0 0x0 "), "the read")
+    session.prof("attach", job.pid, "--hang", "1s")
+    assert "seems hung" in job.stderr.readline()
+    finding = session.report_when(lambda report: report["state"] == "hung", "the hang")["findings"][0]
+    assert (finding["function"], finding["line"]) == ("keeps_the_gil", line_of(session.folder / "job.py", "# here"))
+    assert "idles (" in session.prof("stacks").stdout
+
+    print(file=job.stdin, flush=True)
+    report = session.report_when(lambda report: report["state"] == "running", "the hang to end")
+    assert report["findings"][0]["kind"] == "stall" and calls(report)["goes_on"] > 0
+    assert "keeps_the_gil" not in session.prof("stacks").stdout
+
+
+@WAYS
 def test_for_prints_the_report_and_a_later_attach_is_a_new_run(session, way):
     job = start_loop(session, way)
     for count in (1, 2):
