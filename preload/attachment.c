@@ -74,7 +74,7 @@ void attachment_serve(const Pb__Request *request, struct own_fd *door, Pb__Reply
         PB_SET(reply, run_key, settings.run_key);
         reply->directory = settings.directory;
     }
-    if (request->detach)
+    if (request->detach && (!request->has_only_run || request->only_run == settings.run_key))
         attachment_end();
 }
 

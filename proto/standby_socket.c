@@ -62,7 +62,8 @@ void *standby_socket_receive(int fd, const ProtobufCMessageDescriptor *type, Pro
                              int timeout_ms, int *passed_fd)
 {
     uint8_t packet[STANDBY_PACKET_BYTES];
-    poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms);
+    while (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms) < 0 && errno == EINTR)
+        continue;
     ssize_t length = passing_receive(fd, packet, sizeof packet, passed_fd);
     if (length < FRAMING_BYTES || framing_peek(packet, (size_t)length) != length)
         return NULL;

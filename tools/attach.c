@@ -10,6 +10,7 @@
 #include "proto/clock.h"
 #include "proto/fields.h"
 #include "proto/framing.h"
+#include "proto/standby_socket.h"
 #include "tools/attach/collector.h"
 #include "tools/attach/inject.h"
 #include "tools/attach/job.h"
@@ -23,6 +24,7 @@
 
 enum {
     LOOK_EVERY_MS = 500,
+    RUN_ENDS_WITHIN_MS = 3000,
     RUN_BEGINS_WITHIN_S = 10
 };
 
@@ -40,6 +42,7 @@ static const char USAGE[] =
 
 static struct settings settings;
 static uint64_t deadline_ns; /* 0: none */
+static size_t refused_count;
 static volatile sig_atomic_t is_interrupted;
 
 static void note_interruption(int signal)
@@ -101,17 +104,27 @@ static void refuse_if_recording(const host_processes *members)
     }
 }
 
-/* Leaves in `members` those that listen. A cause that all share is told once. */
+/* A cause that several processes share is told once. One that has ended is missed only if it was the last. */
+static void complain(const struct host_process *process, const char *problem)
+{
+    static const char *last_problem = "";
+    if (process_has_ended(process))
+        return;
+    if (strcmp(problem, last_problem) != 0)
+        job_complain(process->pid, last_problem = problem);
+    refused_count++;
+}
+
+/* Leaves in `members` those that listen. */
 static void make_listen(host_processes *members)
 {
     size_t count = 0;
-    const char *last_problem = "";
     ARRAY_EACH (member, members) {
         const char *problem = is_interrupted || process_listens(member->pid) ? NULL : inject_library(member->pid);
-        if (!problem)
+        if (problem)
+            complain(member, problem);
+        else
             members->items[count++] = *member;
-        else if (members->count == 1 || ((count || strcmp(problem, last_problem) != 0) && !process_has_ended(member)))
-            job_complain(member->pid, last_problem = problem);
     }
     members->count = count;
 }
@@ -146,19 +159,11 @@ static size_t attach_to_all(const host_processes *members, int door)
     size_t count = 0;
     ARRAY_EACH (member, members) {
         const char *problem = attach_to(member, door);
-        if (problem && !process_has_ended(member))
-            job_complain(member->pid, problem);
+        if (problem)
+            complain(member, problem);
         count += !problem;
     }
     return count;
-}
-
-static bool is_among(const struct host_process *process, const host_processes *processes)
-{
-    ARRAY_EACH (other, processes)
-        if (other->pid == process->pid && other->started == process->started)
-            return true;
-    return false;
 }
 
 /* A process that the job spawns, and does not fork, has to be attached to in its turn. It is left alone until our next
@@ -167,8 +172,9 @@ static void follow_job(host_processes *members, int door)
 {
     host_processes newcomers = {0};
     for (uint64_t now; !is_interrupted && members->count && (now = monotonic_ns()) < deadline_ns;) {
-        uint64_t left_us = (deadline_ns - now) / 1000 + 1;
-        usleep(left_us < LOOK_EVERY_MS * 1000 ? (useconds_t)left_us : LOOK_EVERY_MS * 1000);
+        uint64_t left_ms = (deadline_ns - now) / NS_PER_MS + 1;
+        if (collector_await_end(door, left_ms < LOOK_EVERY_MS ? (int)left_ms : LOOK_EVERY_MS))
+            break;
         ARRAY_EACH (process, &newcomers)
             if (!is_interrupted && monotonic_ns() < deadline_ns && !process_has_ended(process) &&
                 (process_listens(process->pid) || !inject_library(process->pid)))
@@ -177,7 +183,7 @@ static void follow_job(host_processes *members, int door)
         host_processes renewed = job_members_now(members);
         newcomers.count = 0;
         ARRAY_EACH (process, &renewed)
-            if (!is_among(process, members))
+            if (!process_is_among(process, members))
                 *ARRAY_PUSH(&newcomers) = *process;
         ARRAY_FREE(members);
         *members = renewed;
@@ -216,46 +222,72 @@ static uint64_t read_options(int argc, char **argv)
     return duration_ns;
 }
 
-int attach_main(int argc, char **argv)
+/* Two of us at once would each get some of the ranks. The lock is a socket's name, which no process id can have. */
+static int lock_job(pid_t pid)
 {
-    uint64_t duration_ns = read_options(argc, argv);
-    host_processes members = job_of_argument(argc - optind, argv + optind, USAGE);
-    choose_run(members.items[0].pid);
-    refuse_if_recording(&members);
-    const char *folder = make_folder();
+    struct standby_address address = standby_address_of("/proc/self", -pid);
+    int lock = standby_socket_listen(&address);
+    if (lock == -EADDRINUSE)
+        fail("another prof is attaching to the job of process %d just now", pid);
+    return lock;
+}
 
+static void catch_interruptions(void)
+{
     static const int interruptions[] = {SIGINT, SIGTERM, SIGHUP};
+    const struct sigaction action = {.sa_handler = note_interruption, .sa_flags = SA_RESETHAND};
     for (size_t i = 0; i < COUNT_OF(interruptions); i++)
-        sigaction(interruptions[i], &(struct sigaction){.sa_handler = note_interruption, .sa_flags = SA_RESETHAND},
-                  NULL);
-    make_listen(&members);
-    if (is_interrupted)
-        fail("interrupted: nothing is being recorded");
-    if (!members.count)
-        return EXIT_FAILURE;
+        sigaction(interruptions[i], &action, NULL);
+}
 
-    int door = collector_start(settings.directory);
-    /* Each process keeps the time itself, so it detaches even if we are killed. */
-    deadline_ns = duration_ns ? monotonic_ns() + duration_ns : 0;
-    size_t count = attach_to_all(&members, door);
-    if (!count)
-        return EXIT_FAILURE;
-    await_run(folder);
-    const char *recorded = phrase("%zu process%s", count, count == 1 ? "" : "es");
-    if (!duration_ns) {
-        terminal_line(stderr, "Recording %s into %s. Stop with: prof detach %s", recorded,
-                      run_short_name(settings.directory), argv[optind]);
-        return EXIT_SUCCESS;
-    }
-
-    terminal_line(stderr, "Recording %s for %s. Ctrl-C ends it sooner.", recorded,
-                  phrase_duration((double)duration_ns));
-    follow_job(&members, door);
-    bool has_failed = false;
-    job_detach(&members, &has_failed);
+static int finish_and_report(host_processes *members, int door)
+{
+    follow_job(members, door);
+    bool has_failed = refused_count > 0;
+    job_detach(members, &settings.run_key, &has_failed);
+    collector_await_end(door, RUN_ENDS_WITHIN_MS);
     char *run = job_run_name(settings.directory, settings.run_key);
     if (!run)
         fail("the run has gone from %s", settings.directory);
     report_write_text(report_new(selection_open((struct selection){0}, 1, &run), TOP_DEFAULT), stdout);
     return has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int attach_main(int argc, char **argv)
+{
+    uint64_t duration_ns = read_options(argc, argv);
+    host_processes members = job_of_argument(argc - optind, argv + optind, USAGE);
+    int lock = lock_job(members.items[0].pid);
+    choose_run(members.items[0].pid);
+    refuse_if_recording(&members);
+    const char *folder = make_folder();
+
+    catch_interruptions();
+    make_listen(&members);
+    int door = members.count && !is_interrupted ? collector_start(settings.directory) : -1;
+    /* Each process keeps the time itself, so it detaches even if we are killed. */
+    deadline_ns = duration_ns ? monotonic_ns() + duration_ns : 0;
+    size_t count = door < 0 ? 0 : attach_to_all(&members, door);
+    close(lock);
+    if (is_interrupted) {
+        job_detach(&members, &settings.run_key, &(bool){false});
+        fail("interrupted: nothing is being recorded");
+    }
+    if (!count && !refused_count)
+        fail("the job of process %s has ended", argv[optind]);
+    if (!count)
+        return EXIT_FAILURE;
+    await_run(folder);
+
+    const char *recorded = refused_count ? phrase("only %zu of %zu processes", count, count + refused_count)
+                                         : phrase("%zu process%s", count, count == 1 ? "" : "es");
+    if (duration_ns) {
+        terminal_line(stderr, "Recording %s for %s. Ctrl-C ends it sooner.", recorded,
+                      phrase_duration((double)duration_ns));
+        return finish_and_report(&members, door);
+    }
+    terminal_line(stderr, "Recording %s into %s. Stop with: prof detach %s", recorded,
+                  run_short_name(settings.directory), argv[optind]);
+    terminal_line(stderr, "New forks will join. Processes that the job spawns join only with --for.");
+    return refused_count ? EXIT_FAILURE : EXIT_SUCCESS;
 }

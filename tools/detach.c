@@ -32,7 +32,7 @@ int detach_main(int argc, char **argv)
             job_complain(member->pid, problem);
         has_failed |= problem != NULL;
     }
-    const Pb__Reply *recorded = job_detach(&members, &has_failed);
+    const Pb__Reply *recorded = job_detach(&members, NULL, &has_failed);
     if (!recorded && !has_failed)
         fail("the job of process %s is not being recorded", argv[optind]);
     const char *run = recorded ? job_run_name(recorded->directory, recorded->run_key) : NULL;

@@ -103,9 +103,11 @@ void python_source_attach(void)
 {
     ask(true);
     pthread_mutex_lock(&lock);
-    if (writers_paused && py.Py_IsInitialized()) {
+    if (writers_paused && (py.Py_IsInitialized() || py.is_finalizing())) {
         source_set_state(PB__SOURCE__SOURCE_PYTHON, PB__SOURCE_STATE__SOURCE_PARTIAL,
-                         "a thread has held the GIL ever since the attach, so there are stacks but no calls");
+                         py.is_finalizing()
+                             ? "Python was already shutting down at the attach, so there are stacks but no calls"
+                             : "a thread has held the GIL ever since the attach, so there are stacks but no calls");
         identity_read_launcher_variables();
         present_peek_threads();
         identity_set_gil_is_held(true);

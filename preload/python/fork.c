@@ -5,6 +5,8 @@
 #include "preload/python/hooks.h"
 #include "preload/python/layout.h"
 #include "preload/python/python.h"
+#include "preload/recorder.h"
+#include "preload/session.h"
 #include "preload/standby.h"
 
 static void (*after_fork)(void);
@@ -46,14 +48,27 @@ void python_become_child(void)
     errand_forget();
 }
 
+/* Python runs its fork handlers for subprocess too, if that has a preexec_fn. */
+static bool is_about_to_exec(void)
+{
+    const py_frame *frame = current_frame();
+    struct python_text name = python_text_of(frame ? pointer_at(frame_code(frame), layout.code_name) : NULL);
+    bool is_subprocess = strcmp(name.bytes, "_execute_child") == 0;
+    python_text_release(name);
+    return is_subprocess;
+}
+
 static py_object *listen_in_child(py_object *self, py_object *const *args, size_t count, py_object *keywords)
 {
     (void)self, (void)args, (void)count, (void)keywords;
-    standby_listen();
+    /* A second thread makes unshare(CLONE_NEWUSER) fail, so a child gets none unless it needs one. One that is about to
+     * exec does not, and nor does one that `prof` can reach as it reached the parent. */
+    if (!is_about_to_exec() && (settings.mode == MODE_ON || !library_is_injected()))
+        standby_listen();
     return python_none();
 }
 
-/* Not from our own fork handler, which also runs in children that are about to exec, and may not start a thread. */
+/* Not from our own fork handler, where other libraries may not be ready for a thread yet. */
 void python_listen_in_children(void)
 {
     static bool is_registered;

@@ -47,7 +47,8 @@ void present_peek_threads(void)
     uint8_t *memory = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return;
-    const py_thread *thread = py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Main());
+    py_interpreter *interpreter = py.PyInterpreterState_Main();
+    const py_thread *thread = interpreter ? py.PyInterpreterState_ThreadHead(interpreter) : NULL;
     for (int count = 0; thread && count < LIMIT_THREADS; count++, thread = python_peek_next_thread(thread)) {
         struct scratch scratch = {memory, STACK_BYTES};
         Pb__ThreadStack stack = PB__THREAD_STACK__INIT;

@@ -24,7 +24,7 @@ from attaching import (
     way_in,
 )
 from harness import PROF, PYTHON_VERSIONS, calls, line_of, python, wait_for
-from isolation import collector_of, container
+from isolation import collector_of, container, stopped
 from unharmed import cases, versions
 
 
@@ -156,6 +156,52 @@ def test_recording_ends_with_prof_or_at_its_time(session, ending):
     await_standby(job.pid)
     assert session.report()["state"] == "finished"
     end(job)
+
+
+def test_for_ends_no_recording_but_its_own(session):
+    job = start_loop(session, "standby")
+    first = session.start(PROF, "attach", job.pid, "--for", "1h", preload=False)
+    assert first.stderr.readline().startswith("Recording")
+    with stopped(first.pid):
+        session.prof("detach", job.pid)
+        session.prof("attach", job.pid)
+    assert "detached" in first.communicate()[0]
+    assert "Detached" in session.prof("detach", job.pid).stderr
+
+
+def test_a_stopped_process_is_not_left_a_request(session):
+    job = start_loop(session, "standby")
+    with stopped(job.pid):
+        assert "kill -CONT" in session.prof("attach", job.pid, code=1).stderr
+    end(job)
+
+
+@versions("3.9", "3.12")
+def test_a_job_that_is_stuck_in_its_shutdown(session, version):
+    source = """
+        import os, sys
+        class Closer:
+            def __del__(self, write=os.write, read=os.read): write(1, b"ready\\n"), read(0, 1)
+        sys.closer = Closer()
+    """
+    job = start_loop(session, "standby", python(version), source)
+    report = record(session, job.pid, lambda report: report["state"] == "hung", "--hang", "1s")
+    assert report["findings"][0]["function"].endswith("__del__") and "shutting down" in str(report["not_seen"])
+    assert job.communicate("")[0] == "" and job.returncode == 0
+
+
+@WAYS
+def test_a_child_that_is_about_to_exec_has_one_thread(session, way):
+    source = """
+        import os, subprocess
+        print("ready", flush=True)
+        input()
+        subprocess.run(["true"], preexec_fn=lambda: print(len(os.listdir("/proc/self/task")), flush=True))
+    """
+    job = start_loop(session, way, source=source)
+    session.prof("attach", job.pid)
+    session.prof("detach", job.pid)
+    assert job.communicate("\n") == ("1\n", "")
 
 
 @WAYS

@@ -34,7 +34,7 @@ def start_ranks(session, launcher, name):
         "torchrun": f"for r in 0 1; do RANK=$r LOCAL_RANK=$r MASTER_PORT={name} {rank} & done; wait",
         "slurm": f"for r in 0 1; do (SLURM_JOB_ID={name} SLURM_NTASKS=2 SLURM_PROCID=$r {rank}; :) & done; wait",
         "file store": f"for r in 0 1; do RANK=$r {rank} & done; wait",
-        "lightning": f"exec {rank} peers",
+        "lightning": f"exec {sys.executable} -W ignore job.py {name} peers",
     }
     top = session.start("sh", "-c", commands[launcher], **way_in("standby"))
     listing = session.folder / f"pids-{name}"
@@ -56,14 +56,36 @@ def test_any_process_finds_its_own_job_and_no_other(session, launcher):
         assert not theirs & trackers
 
 
-def test_a_shell_with_two_jobs_is_not_guessed_at(session):
-    session.script("import time; time.sleep(1000)")
-    jobs = [f"RANK=0 LOCAL_RANK=0 MASTER_PORT={free_port()} {sys.executable} job.py &" for _ in range(2)]
-    shell = session.start("sh", "-c", " ".join([*jobs, "wait"]), **way_in("standby"))
-    wait_for(lambda: len(children_of(shell.pid)) == 2, "both jobs")
-    for pid in children_of(shell.pid):
+IDLE = "import time; time.sleep(1000)"
+
+
+def recorded_pids(session, pid):
+    return {process["pid"] for process in record(session, pid, lambda report: True)["processes"]}
+
+
+@pytest.mark.parametrize("variables", ["", "RANK=0 MASTER_PORT=1", "RANK=0 LOCAL_RANK=0 MASTER_PORT=$job"])
+def test_two_jobs_under_one_shell_are_kept_apart(session, variables):
+    """The second case is a pod, where every process has the variables of its one rank."""
+    script = f"for job in 1 2; do {variables} {sys.executable} {session.script(IDLE)} & done; wait"
+    shell = session.start("sh", "-c", script, **way_in("standby"))
+    jobs = wait_for(lambda: len(jobs := children_of(shell.pid)) == 2 and jobs, "both jobs")
+    for pid in jobs:
         await_standby(pid)
     assert "more than one job" in session.prof("attach", shell.pid, code=1).stderr
+    assert recorded_pids(session, jobs[0]) == {jobs[0]}
+
+
+def test_a_rank_that_sets_its_own_variables_is_no_launcher(session):
+    source = f"""
+        import os, subprocess, sys
+        os.environ.update(RANK="0", LOCAL_RANK="0", MASTER_PORT="1")
+        helper = subprocess.Popen([sys.executable, "-c", "{IDLE}"])
+        print("ready", flush=True)
+        helper.wait()
+    """
+    job = start_ready(session, sys.executable, session.script(source), **way_in("standby"))
+    await_standby(helper := children_of(job.pid)[0])
+    assert recorded_pids(session, job.pid) == {job.pid, helper}
 
 
 @WAYS
@@ -76,7 +98,7 @@ def test_a_process_spawned_meanwhile_is_recorded_too(session, way):
         else:
             print("ready", flush=True)
             input()
-            subprocess.run([sys.executable, __file__, "child"])
+            subprocess.run(f"{sys.executable} {__file__} child; :", shell=True)
     """
     job = start_ready(session, sys.executable, session.script(source), **way_in(way))
     prof = session.start(PROF, "attach", job.pid, "--for", "1h", preload=False)

@@ -16,11 +16,16 @@ from isolation import container
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 SYSTEM_PYTHON = "/usr/bin/python3"
 
-# The kernel restarts a write only if it has written nothing, so this thread is never stopped.
+# A stop would end either of these waits half way, so neither thread is ever stopped.
 NEVER_SAFE = """
-    import os
+    import os, socket, threading
+    ours, theirs = socket.socketpair()
+    theirs.send(b"1234")
+    reader = threading.Thread(target=lambda: print(len(ours.recv(8, socket.MSG_WAITALL))))
+    reader.start()
     print("ready", flush=True)
-    print(os.write(2, b"x" * 1_000_000))
+    print(os.write(2, b"x" * 1_000_000), flush=True)
+    theirs.send(b"5678")
 """
 
 
@@ -154,13 +159,14 @@ def test_a_folder_that_cannot_be_written(session):
 @pytest.mark.parametrize("ending", [pytest.param(None, marks=pytest.mark.long), signal.SIGINT])
 def test_without_a_safe_point_the_process_is_left_as_it_was(session, ending):
     job = start_loop(session, "cold", source=NEVER_SAFE)
-    wait_for(lambda: Path(f"/proc/{job.pid}/syscall").read_text().startswith("1 0x2 "), "the write")
+    threads = list(Path(f"/proc/{job.pid}/task").iterdir())
+    wait_for(lambda: {(thread / "syscall").read_text()[:5] for thread in threads} == {"1 0x2", "45 0x"}, "the waits")
     prof = session.start(PROF, "attach", job.pid, preload=False)
     if ending:
         wait_for(lambda: Path(f"/proc/{prof.pid}/task/{prof.pid}/children").read_text(), "the search to begin")
         prof.send_signal(ending)
     assert ("interrupted" if ending else "safe point") in prof.communicate()[1] and prof.returncode == 1
-    assert is_untouched(job.pid) and job.communicate()[0] == "1000000\n"
+    assert is_untouched(job.pid) and job.communicate()[0] == "1000000\n8\n"
 
 
 @pytest.mark.parametrize("tries", [8, pytest.param(100, marks=pytest.mark.long)])

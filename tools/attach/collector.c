@@ -1,6 +1,7 @@
 #include "tools/attach/collector.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,8 @@
 #include "tools/commands.h"
 #include "tools/terminal.h"
 
+static int own_call = -1;
+
 static char *find_collector(void)
 {
     char *self = phrase_keep(realpath("/proc/self/exe", NULL));
@@ -20,8 +23,9 @@ static char *find_collector(void)
 int collector_start(const char *directory)
 {
     int ends[2];
-    /* Our own call, which stays open, keeps it from finding no client and ending at once. */
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0 || door_knock(ends[0]) < 0)
+    /* Our own call keeps it from finding no client and ending at once. */
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0 ||
+        (own_call = door_knock(ends[0])) < 0)
         fail("cannot make a socket: %s", strerror(errno));
 
     posix_spawn_file_actions_t actions;
@@ -40,4 +44,13 @@ int collector_start(const char *directory)
     posix_spawnattr_destroy(&attributes);
     close(ends[1]);
     return ends[0];
+}
+
+bool collector_await_end(int door, int timeout_ms)
+{
+    /* While our own call is open, it takes that for a client on the way. */
+    if (own_call >= 0)
+        close(own_call);
+    own_call = -1;
+    return poll(&(struct pollfd){.fd = door}, 1, timeout_ms) > 0;
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "proto/fields.h"
 #include "tools/attach/members.h"
 #include "tools/attach/refusals.h"
 #include "tools/attach/request.h"
@@ -31,10 +32,12 @@ void job_complain(pid_t pid, const char *problem)
     terminal_line(stderr, "prof: process %d: %s", pid, problem);
 }
 
-const Pb__Reply *job_detach(const host_processes *members, bool *has_failed)
+const Pb__Reply *job_detach(const host_processes *members, const uint64_t *only_run, bool *has_failed)
 {
     Pb__Request request = PB__REQUEST__INIT;
-    request.has_detach = request.detach = true;
+    PB_SET(&request, detach, true);
+    if (only_run)
+        PB_SET(&request, only_run, *only_run);
     /* All are asked before any is awaited, so that no rank is seen to wait for one that has stopped recording. */
     ARRAY(int) connections = {0};
     ARRAY_EACH (member, members)

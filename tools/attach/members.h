@@ -3,7 +3,7 @@
 
 #include "tools/attach/process.h"
 
-/* The job's Python processes, parents first, without its launchers. `*problem` is set if `pid` stands for several jobs.
+/* The job's Python processes, parents first, without torchrun. `*problem` is set if `pid` stands for several jobs.
  */
 host_processes job_members(pid_t pid, const char **problem);
 

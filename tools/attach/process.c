@@ -9,6 +9,7 @@
 #include "collector/timeline/text.h"
 
 enum {
+    KERNEL_FLAG_EXITING = 4,
     KERNEL_FLAG_FORKED = 0x40,
     STAT_PARENT_FIELD = 4,
     STAT_FLAGS_FIELD = 9,
@@ -44,6 +45,7 @@ bool process_read(pid_t pid, struct host_process *process)
         unsigned long long value = strtoull(field, &field, 10);
         process->parent = number == STAT_PARENT_FIELD ? (pid_t)value : process->parent;
         process->is_fork |= number == STAT_FLAGS_FIELD && (value & KERNEL_FLAG_FORKED);
+        process->is_exiting |= number == STAT_FLAGS_FIELD && (value & KERNEL_FLAG_EXITING);
         process->started = value;
     }
     free(text);
@@ -53,7 +55,15 @@ bool process_read(pid_t pid, struct host_process *process)
 bool process_has_ended(const struct host_process *process)
 {
     struct host_process now;
-    return !process_read(process->pid, &now) || now.started != process->started || now.state == 'Z';
+    return !process_read(process->pid, &now) || now.started != process->started || now.state == 'Z' || now.is_exiting;
+}
+
+bool process_is_among(const struct host_process *process, const host_processes *processes)
+{
+    ARRAY_EACH (other, processes)
+        if (other->pid == process->pid && other->started == process->started)
+            return true;
+    return false;
 }
 
 static pid_list numbered_entries(const char *folder)

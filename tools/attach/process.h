@@ -9,6 +9,7 @@
 struct host_process {
     pid_t pid, parent;
     char state;
+    bool is_exiting;
     bool is_fork;               /* it has not called exec since it was forked */
     unsigned long long started; /* with `pid`, tells it from any other process */
 };
@@ -18,6 +19,8 @@ typedef ARRAY(struct host_process) host_processes;
 bool process_read(pid_t pid, struct host_process *process);
 
 bool process_has_ended(const struct host_process *process);
+
+bool process_is_among(const struct host_process *process, const host_processes *processes);
 
 /* Every process that is alive, oldest first. */
 host_processes processes_list(void);

@@ -42,6 +42,9 @@ static const char *refusal_of_owner(pid_t pid)
 
 static const char *refusal_of_c_library(const struct image *image)
 {
+    struct host_process process;
+    if (!image->objects.count || !process_read(image->pid, &process) || process_has_ended(&process))
+        return "it has ended, or belongs to the kernel";
     if (image_object_named(image, "ld-musl") || image_object_named(image, "libc.musl") ||
         (image_object_named(image, "libc.so") && image->memory >= 0 && !image_symbol(image, "gnu_get_libc_version")))
         return "it uses musl, and libprof needs glibc: run the job in a glibc image, such as Debian's in place of "
@@ -58,8 +61,6 @@ const char *refusal_of_program(pid_t pid)
     const char *refusal = refusal_of_owner(pid);
     if (!refusal && error)
         refusal = refusal_for_error(pid, -EPERM);
-    if (!refusal && !image.objects.count)
-        refusal = "it has ended, or belongs to the kernel";
     refusal = refusal ? refusal : refusal_of_c_library(&image);
     image_close(&image);
     return refusal ? refusal : "neither it nor any process under it runs Python: give the id of the launcher or a rank";
@@ -82,7 +83,7 @@ static const char *refusal_of_state(pid_t pid)
 const char *refusal_to_trace(const struct image *image)
 {
     const char *refusal = refusal_of_owner(image->pid);
-    refusal = refusal ? refusal : refusal_of_c_library(image);
+    refusal = refusal || !image->objects.count ? refusal : refusal_of_c_library(image);
     refusal = refusal ? refusal : refusal_of_state(image->pid);
     if (refusal)
         return refusal;

@@ -49,11 +49,22 @@ static int connect_to(pid_t pid)
     return fd;
 }
 
+static bool is_stopped(pid_t pid)
+{
+    struct host_process process;
+    return process_read(pid, &process) && process.state == 'T';
+}
+
 int request_send(pid_t pid, const Pb__Request *request, int door)
 {
     int fd = connect_to(pid);
     if (fd < 0)
         return fd;
+    /* It would act on the request when it goes on, long after we have given up. */
+    if (is_stopped(pid)) {
+        close(fd);
+        return -EAGAIN;
+    }
     /* Anyone may take an abstract name, and the door is for this process alone. */
     struct ucred peer;
     bool is_genuine = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 && peer.pid == pid;
@@ -66,9 +77,9 @@ int request_send(pid_t pid, const Pb__Request *request, int door)
 static const char *problem_of(pid_t pid, int error)
 {
     struct host_process process;
-    if (!process_read(pid, &process) || process.state == 'Z')
+    if (!process_read(pid, &process) || process_has_ended(&process))
         return "it has ended";
-    if (process.state == 'T')
+    if (is_stopped(pid))
         return phrase("it is stopped: let it go on with kill -CONT %d", pid);
     if (error == -EXDEV)
         return "it is in another network namespace, which only root can enter: use sudo, or run prof in its container";
@@ -112,7 +123,8 @@ bool process_listens(pid_t pid)
             close(fd);
         if (fd != -ECONNREFUSED)
             return true;
-        if (monotonic_ns() > end_ns || !has_loaded(pid, "libprof.so") || process_records_unasked(pid))
+        if (monotonic_ns() > end_ns || !has_loaded(pid, "libprof.so") || has_loaded(pid, "/memfd:libprof.so") ||
+            process_records_unasked(pid))
             return false;
     }
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -17,7 +18,8 @@ enum {
     BETWEEN_TRIES_US = 200
 };
 
-/* No allocator waits in these, and each goes on as if nothing had happened. A write could come back short. */
+/* No allocator waits in these, and each goes on as if nothing had happened. A write could come back short, as could a
+ * read with MSG_WAITALL. */
 static const long WAITS[] = {
     SYS_read,
     SYS_readv,
@@ -71,11 +73,18 @@ static bool is_safe(const struct image *image, struct thread_place place, bool t
     return is_plain_wait(place.system_call) || !object || !may_run_under_lock(image, object);
 }
 
-/* The file says "running", or gives the number of the call that the thread waits in. */
-static bool is_harmless_to_stop(pid_t pid, pid_t tid)
+/* The file says "running", or gives the number and the arguments of the call that the thread waits in. */
+static bool is_harmless_to_stop(pid_t pid, pid_t tid, bool takes_running)
 {
-    char *name = text_format("task/%d/syscall", tid), *text = process_file(pid, name);
-    bool is_harmless = !text || text[0] == 'r' || is_plain_wait(strtol(text, NULL, 10));
+    char *name = text_format("task/%d/syscall", tid), *text = process_file(pid, name), *next = text;
+    bool is_harmless = takes_running;
+    if (text && text[0] != 'r') {
+        long number = strtol(text, &next, 10);
+        uint64_t flags = 0;
+        for (int position = number == SYS_recvfrom ? 4 : number == SYS_recvmsg ? 3 : 0; position > 0; position--)
+            flags = strtoull(next, &next, 16);
+        is_harmless = is_plain_wait(number) && !(flags & MSG_WAITALL);
+    }
     free(name);
     free(text);
     return is_harmless;
@@ -88,12 +97,12 @@ static bool is_asked_to_end(void)
     return sigismember(&pending, SIGTERM) || sigismember(&pending, SIGINT);
 }
 
-static int try_each_thread(const struct image *image, struct tracee *tracee, bool takes_lock_wait)
+static int try_each_thread(const struct image *image, struct tracee *tracee, bool takes_running, bool takes_lock_wait)
 {
     pid_list threads = process_threads(image->pid);
     int error = threads.count ? -EAGAIN : -ESRCH;
     for (size_t i = 0; i < threads.count && error == -EAGAIN; i++) {
-        if (!is_harmless_to_stop(image->pid, threads.items[i]))
+        if (!is_harmless_to_stop(image->pid, threads.items[i], takes_running))
             continue;
         error = tracee_stop(tracee, threads.items[i]);
         if (!error && !is_safe(image, tracee_place(tracee), takes_lock_wait)) {
@@ -114,7 +123,10 @@ int safe_point_await(const struct image *image, struct tracee *tracee)
         uint64_t elapsed_ns = monotonic_ns() - start_ns;
         if (elapsed_ns > SEARCH_S * NS_PER_S)
             return -ETIMEDOUT;
-        int error = try_each_thread(image, tracee, elapsed_ns > LOCK_WAIT_IS_A_HANG_AFTER_S * NS_PER_S);
+        /* A thread that waits comes first: one that runs may be in the midst of a write. */
+        int error = try_each_thread(image, tracee, false, false);
+        if (error == -EAGAIN)
+            error = try_each_thread(image, tracee, true, elapsed_ns > LOCK_WAIT_IS_A_HANG_AFTER_S * NS_PER_S);
         if (error != -EAGAIN)
             return error;
     }
