@@ -36,6 +36,7 @@ static const struct {
     {"aws: not found", "the aws command is not on the PATH", true},
     {"aws: command not found", "the aws command is not on the PATH", true},
     {"Could not connect to the endpoint", "the server cannot be reached", false},
+    {"Connection was closed before", "the server cannot be reached", false},
     {"Connect timeout on endpoint", "the server cannot be reached", false},
 };
 
@@ -148,9 +149,12 @@ struct s3_failure s3_failure_of(struct s3_command *command)
         }
         /* Else the last thing that it said, whose reason follows the names of a file and an object. */
         if (!failure.kind && length) {
-            size_t skipped = minus_or_zero(length, MAX_CAUSE_BYTES);
+            const char *reason = line;
+            for (const char *name_end; (name_end = strstr(reason, ".zst "));)
+                reason = name_end + strlen(".zst ");
+            length = strcspn(reason, "\r\n");
             free(failure.cause);
-            failure.cause = text_from_bytes(line + skipped, length - skipped);
+            failure.cause = text_from_bytes(reason, length < MAX_CAUSE_BYTES ? length : MAX_CAUSE_BYTES);
         }
     }
     free(line);

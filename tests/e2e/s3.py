@@ -49,6 +49,8 @@ class S3:
         self.start()
         try:
             self.aws("s3", "mb", "s3://runs")
+            # It fails its first writes, while it makes room for the bucket.
+            self.aws("s3", "cp", self.folder / "users.json", "s3://runs/first")
         except BaseException:
             self.stop()
             raise
@@ -92,7 +94,12 @@ class S3:
 
     def aws(self, *arguments):
         command = [*self.wrapper, self.programs / "aws", *arguments]
-        done = subprocess.run(command, env={**self.env, "AWS_ACCESS_KEY_ID": "admin"}, capture_output=True, text=True)
+        done = subprocess.run(
+            command,
+            env={**self.env, "AWS_ACCESS_KEY_ID": "admin", "AWS_MAX_ATTEMPTS": "10"},
+            capture_output=True,
+            text=True,
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -78,7 +78,8 @@ class Bucket:
         return [path for path in self.spool.rglob(pattern) if ".outbox" not in path.parts]
 
     def await_batch(self):
-        wait_for(lambda: self.log.exists() and not list(self.spool.rglob(".outbox")), "the first batch")
+        """One has got through when there is neither an .outbox nor a .failed."""
+        wait_for(lambda: self.log.exists() and not list(self.spool.rglob(".[of]*")), "the first batch")
 
     def collector(self):
         for process in Path("/proc").glob("[0-9]*"):
@@ -145,20 +146,21 @@ def test_when_all_is_killed_at_once_the_bucket_has_the_hang(session, bucket):
         def step(index): __next__(stuck if index == 5 else int)
         for index in range(8): step(index)
     """
-    env = {**bucket.env, "LIBPROF_HANG": "1s"}
+    env = {**bucket.env, "LIBPROF_HANG": "1s", "LIBPROF_RUN": "job"}
     job = session.start(python("3.12"), session.script(source), env=env)
     line = job.stderr.readline()
     assert "seems hung" in line and bucket.url in line
 
     def has_hang():
-        done = bucket.prof("report", "--json", code=None)
+        done = bucket.prof("report", "job", "--json", code=None)
         return done.returncode == 0 and json.loads(done.stdout)["state"] == "hung"
 
+    bucket.await_batch()
     wait_for(has_hang, "the hang to be uploaded")
     os.kill(bucket.collector(), signal.SIGSTOP)
     job.kill()
     kill_with_its_upload(bucket.collector())
-    assert f"job.py:{line_of(session.folder / 'job.py', 'def stuck')}" in bucket.prof("stacks").stdout
+    assert f"job.py:{line_of(session.folder / 'job.py', 'def stuck')}" in bucket.prof("stacks", "job").stdout
 
 
 @pytest.mark.long
@@ -184,7 +186,7 @@ def test_when_all_is_killed_at_once_the_bucket_lacks_under_a_minute(session, buc
 def test_nothing_is_lost_while_the_server_is_down(session, bucket, seconds):
     bucket.server.stop()
     try:
-        job = bucket.start(FOREVER, AWS_MAX_ATTEMPTS=1)
+        job = bucket.start(FOREVER, AWS_MAX_ATTEMPTS=1, LIBPROF_RUN="job")
         assert "the server cannot be reached" in job.stderr.readline()
         (spooled,) = [key.parent for key in bucket.spooled("key")]
         steps = session.report(spooled)["ranks"][0]["steps"]
@@ -197,7 +199,7 @@ def test_nothing_is_lost_while_the_server_is_down(session, bucket, seconds):
     out, err = job.communicate()
     assert (job.returncode, err, bucket.spooled()) == (0, "", [])
     assert len(bucket.calls_of_aws()) < 15
-    bucket.prof("export", "--all", "-o", "all.pftrace")
+    bucket.prof("export", "job", "--all", "-o", "all.pftrace")
     counts = perfetto(session.folder / "all.pftrace", "SELECT count(*) FROM slice WHERE name = 'work'")
     assert counts == [[[str(100 * int(out))]]]
 
