@@ -70,8 +70,10 @@ static double add_sleep(struct sampler *sampler, const struct site *site)
     for (int phase = 0; phase < PHASE_COUNT; phase++) {
         if (phase == PHASE_COLLECTIVES || phase == PHASE_GPU_WAIT)
             continue;
-        double ns = phase == PHASE_BACKWARD ? 0 : asleep_share * (double)site->ns[phase];
-        ns *= phase == PHASE_DATA && sampler->workers_ns > 0 ? sampler->workers_asleep_ns / sampler->workers_ns : 1;
+        double share = phase == PHASE_DATA && sampler->workers_ns > 0 ? sampler->workers_asleep_ns / sampler->workers_ns
+                       : phase == PHASE_BACKWARD                      ? 0
+                                                                      : asleep_share;
+        double ns = share * (double)site->ns[phase];
         sampler->sample->work_ns[phase] += (double)site->ns[phase];
         sampler->sample->asleep_ns[phase] += ns;
         sum_ns += ns;
