@@ -55,7 +55,7 @@ static const char *begin(const Pb__Attach *attach, struct own_fd *door)
     take_settings(attach);
     dial_through(*door);
     door->number = -1;
-    cuda_source_attach(attach->inherits_gpu);
+    cuda_source_attach(attach->inherits_gpu, attach->has_gpu_driver);
     if (!session_attach()) {
         attachment_end();
         return "recording could not start: its log says why";

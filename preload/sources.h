@@ -15,7 +15,7 @@ void nvtx_source_load(void);
 /* From the standby thread. Each waits only so long. Python's unpauses the writers once it has the GIL. */
 void python_source_attach(void);
 void python_source_detach(void);
-void cuda_source_attach(bool inherits_gpu);
+void cuda_source_attach(bool inherits_gpu, bool has_driver);
 void cuda_source_detach(void);
 
 /* From the sender, about twice a second and once at exit. It must not block: it keeps the source's state current, and

@@ -135,6 +135,7 @@ static const char *attach_to(const struct host_process *process, int door)
     PB_SET(&attach, protocol, PROTOCOL_VERSION);
     PB_SET(&attach, duration_ns, deadline_ns ? minus_or_zero(deadline_ns, monotonic_ns()) + 1 : 0);
     PB_SET(&attach, inherits_gpu, process->is_fork && process_has_open(process->parent, "/dev/nvidia"));
+    PB_SET(&attach, has_gpu_driver, !process->is_fork && process_has_mapped(process->pid, "/libcuda.so"));
     PB_SET(&attach, run_key, settings.run_key);
     PB_SET(&attach, sources, settings.sources);
     PB_SET(&attach, max_disk_bytes, settings.max_disk_bytes);

@@ -17,12 +17,12 @@ enum {
     MAX_DESCRIPTORS_SEARCHED = 1024
 };
 
-static _Atomic bool is_fork_child, has_driver_library, driver_has_called;
+static _Atomic bool is_fork_child, has_driver_library, driver_is_loaded;
 
 static void reset_in_child(void)
 {
     is_fork_child = true;
-    driver_has_called = false;
+    driver_is_loaded = false;
     cuda_status_reset_in_child();
     control_reset_in_child();
 }
@@ -56,7 +56,7 @@ void cuda_source_load(void)
 LIBPROF_EXPORT int InitializeInjection(void)
 {
     int saved_errno = errno;
-    driver_has_called = true;
+    driver_is_loaded = true;
     if (source_is_wanted(PB__SOURCE__SOURCE_CUDA) && recorder_writer())
         control_start_now();
     errno = saved_errno;
@@ -102,7 +102,8 @@ void cuda_source_poll(void)
         control_check_progress();
     } else if (writers_paused) {
         return;
-    } else if (driver_has_called) {
+    } else if (driver_is_loaded) {
+        cuda_status_idle("the job never used CUDA");
         control_start_late();
     } else if (!machine_has_driver()) {
         cuda_status_idle("no NVIDIA driver on this machine");
@@ -114,8 +115,9 @@ void cuda_source_poll(void)
     }
 }
 
-void cuda_source_attach(bool inherits_gpu)
+void cuda_source_attach(bool inherits_gpu, bool has_driver)
 {
+    driver_is_loaded |= has_driver;
     is_fork_child |= inherits_gpu;
     if (control_rearm())
         cuda_status_reset("the recording ended before GPU tracing could begin");

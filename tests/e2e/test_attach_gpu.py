@@ -25,10 +25,8 @@ STEPS = """
 
 
 def start(session, way, script, version="13", **switches):
-    options = way_in(way)
-    if way == "cold":
-        options["env"]["CUDA_INJECTION64_PATH"] = ""
-    job = start_simulation(session, script, version, device_files=way == "cold", **options, **switches)
+    options = way_in(way, **({"CUDA_INJECTION64_PATH": ""} if way == "cold" else {}))
+    job = start_simulation(session, script, version, **options, **switches)
     assert job.stdout.readline() == "ready\n", job.communicate()
     return job
 

@@ -9,7 +9,7 @@ from harness import PROF, WORKLOADS, calls, environment, free_port, line_of, tor
 from unharmed import cases
 
 FSDP = WORKLOADS / "fsdp.py"
-STEPS = 80
+STEPS = 60
 
 # Stands in for a rank: it has a forked and a spawned worker, and lasts as long as its standard input.
 RANK = """
@@ -130,7 +130,7 @@ def test_the_verdict_on_a_running_fsdp_job(session, way, fault, undisturbed_loss
     def command(*options):
         return torchrun(2, FSDP, "--steps", STEPS, "--workers", 1, *options)
 
-    launcher = session.start(*command("--fault", fault, "--fault-step", 0, "--fault-ms", 150), **way_in(way))
+    launcher = session.start(*command("--fault", fault, "--fault-step", 0, "--fault-ms", 250), **way_in(way))
     ranks = wait_for(lambda: ranks_with_workers(launcher), "training to begin")
     report = record(session, children_of(ranks[0])[0], lambda report: min(r["steps"] for r in report["ranks"]) >= 20)
     assert way == "standby" or is_untouched(launcher.pid)

@@ -1,7 +1,6 @@
 """libprof at work: each trial runs a job whose GPU work is known, and holds the report to it."""
 
 import math
-import re
 import subprocess
 import sys
 import time
@@ -104,9 +103,6 @@ def fork(machine):
 
 def attach(machine):
     names = ("prof attach, with a graph built earlier", "a launch after prof detach")
-    if not re.search(r"^\s*(prof )?attach\b", machine.prof("--help"), re.MULTILINE):
-        yield from (Row(name, NOT_RUN, "this prof has no attach command") for name in names)
-        return
     runs = machine.new_runs()
     variables = {"LIBPROF_DIR": str(runs)}
     job = machine.spawn("attach_target", machine.command("attach_target"), variables, runs=runs)

@@ -158,3 +158,11 @@ bool process_has_open(pid_t pid, const char *part)
     free(folder);
     return found;
 }
+
+bool process_has_mapped(pid_t pid, const char *part)
+{
+    char *maps = process_file(pid, "maps");
+    bool found = maps && strstr(maps, part);
+    free(maps);
+    return found;
+}

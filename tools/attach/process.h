@@ -44,5 +44,6 @@ pid_list process_threads(pid_t pid);
 /* Tells namespaces of one kind, such as "net", apart. 0 if unknown. */
 unsigned long long process_namespace(pid_t pid, const char *kind);
 
-/* Whether it has a file open whose name holds `part`. */
+/* Whether it has a file open, or mapped, whose name holds `part`. */
 bool process_has_open(pid_t pid, const char *part);
+bool process_has_mapped(pid_t pid, const char *part);

@@ -107,14 +107,6 @@ Pb__Reply *request_await(pid_t pid, int connection)
     return message_copy(&failure);
 }
 
-static bool has_loaded(pid_t pid, const char *name)
-{
-    char *maps = process_file(pid, "maps");
-    bool found = maps && strstr(maps, name);
-    free(maps);
-    return found;
-}
-
 bool process_listens(pid_t pid)
 {
     for (uint64_t end_ns = monotonic_ns() + LISTENS_WITHIN_MS * NS_PER_MS;; usleep(20000)) {
@@ -123,8 +115,8 @@ bool process_listens(pid_t pid)
             close(fd);
         if (fd != -ECONNREFUSED)
             return true;
-        if (monotonic_ns() > end_ns || !has_loaded(pid, "libprof.so") || has_loaded(pid, "/memfd:libprof.so") ||
-            process_records_unasked(pid))
+        if (monotonic_ns() > end_ns || !process_has_mapped(pid, "libprof.so") ||
+            process_has_mapped(pid, "/memfd:libprof.so") || process_records_unasked(pid))
             return false;
     }
 }
@@ -134,5 +126,5 @@ bool process_records_unasked(pid_t pid)
     int fd = connect_to(pid);
     if (fd >= 0)
         close(fd);
-    return fd == -ECONNREFUSED && has_loaded(pid, "/memfd:libprof ");
+    return fd == -ECONNREFUSED && process_has_mapped(pid, "/memfd:libprof ");
 }
