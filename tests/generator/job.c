@@ -260,7 +260,9 @@ static void fetch(struct player *player, uint32_t step)
     call(player, TOKENIZE, 6, varied_ns(player, step, 1.5), false);
     leave(player, 1);
     enter(player, AUGMENT, 5);
-    pass_time(player, varied_ns(player, step, 1.5 + (plan->slower_kernel || plan->slower_forward ? 0 : added_ms(plan, step))), false);
+    pass_time(player,
+              varied_ns(player, step, 1.5 + (plan->slower_kernel || plan->slower_forward ? 0 : added_ms(plan, step))),
+              false);
     compute(player, step, COPY, 0.8);
     leave(player, 1);
 }

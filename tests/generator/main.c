@@ -74,10 +74,10 @@ static void choose_speeds(void)
     const double memory = 0.95;
     uint64_t random = (uint64_t)plan.seed << 40;
     double wander = random_normal(&random);
-    plan.speeds = allocate((size_t)plan.steps, sizeof *plan.speeds);
+    double *speeds = plan.speeds = allocate((size_t)plan.steps, sizeof *plan.speeds);
     for (uint32_t step = 0; step < plan.steps; step++) {
         wander = memory * wander + sqrt(1 - memory * memory) * random_normal(&random);
-        plan.speeds[step] = (1 + plan.speed_percent / 100) * exp(wander * plan.noise_percent / 100);
+        speeds[step] = (1 + plan.speed_percent / 100) * exp(wander * plan.noise_percent / 100);
     }
 }
 

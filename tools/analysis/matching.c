@@ -1,5 +1,6 @@
 #include "tools/analysis/matching.h"
 
+#include "proto/hash.h"
 #include "tools/analysis/series.h"
 #include "tools/progress.h"
 #include "tools/terminal.h"
@@ -60,12 +61,13 @@ static struct collective_figures *row_for(struct row **rows, const struct collec
 {
     const char *key[] = {collective->operation, collective->module};
     struct row *row;
-    HASH_FIND(hh, *rows, key, sizeof key, row);
+    unsigned hash = (unsigned)hash_bytes(key, sizeof key, 0);
+    HASH_FIND_BYHASHVALUE(hh, *rows, key, sizeof key, hash, row);
     if (!row) {
         row = allocate(1, sizeof *row);
         row->figures = (struct collective_figures){
             .operation = collective->operation, .module = collective->module, .on_gpu = collective->on_gpu};
-        HASH_ADD(hh, *rows, figures, sizeof key, row);
+        HASH_ADD_BYHASHVALUE(hh, *rows, figures, sizeof key, hash, row);
     }
     return &row->figures;
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "proto/clock.h"
+#include "proto/hash.h"
 #include "tools/analysis/matching.h"
 #include "tools/progress.h"
 
@@ -28,11 +29,16 @@ static bool is_landmark(const struct collective *collective)
     return collective->sequence && collective->step > 0;
 }
 
+static unsigned hash_of(struct landmark_key key)
+{
+    return (unsigned)hash_bytes(&key, sizeof key, 0);
+}
+
 static struct landmark *find_landmark(struct landmark *landmarks, const struct collective *collective)
 {
     struct landmark_key key = {collective->group, collective->sequence};
     struct landmark *found;
-    HASH_FIND(hh, landmarks, &key, sizeof key, found);
+    HASH_FIND_BYHASHVALUE(hh, landmarks, &key, sizeof key, hash_of(key), found);
     return found;
 }
 
@@ -44,7 +50,7 @@ static void add_landmarks(struct landmark **landmarks, const collective_list *li
         struct landmark *landmark = allocate(1, sizeof *landmark);
         landmark->key = (struct landmark_key){collective->group, collective->sequence};
         landmark->step = collective->step + shift;
-        HASH_ADD(hh, *landmarks, key, sizeof landmark->key, landmark);
+        HASH_ADD_BYHASHVALUE(hh, *landmarks, key, sizeof landmark->key, hash_of(landmark->key), landmark);
     }
 }
 

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "proto/fields.h"
-
 /* Slow swings make neighbouring blocks alike too. With so few, that can be measured only roughly. */
 static const double MOST_CORRELATION = 0.6;
 
@@ -53,7 +51,7 @@ static double welch_margin(struct estimate a, struct estimate b)
         return 0;
     double freedom = 1 / (pow(a.variance / variance, 2) / (double)(a.blocks - 1) +
                           pow(b.variance / variance, 2) / (double)(b.blocks - 1));
-    return STUDENT_99[(size_t)fmin(fmax(freedom + 0.01, 1), COUNT_OF(STUDENT_99)) - 1] * sqrt(variance);
+    return STUDENT_99[(size_t)fmin(fmax(freedom + 0.01, 1), 2 * BLOCKS - 2) - 1] * sqrt(variance);
 }
 
 /* On a restless machine a cost's scatter grows with its size, and Welch's interval would doubt even a new function that
