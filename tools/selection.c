@@ -233,6 +233,7 @@ struct job *selection_open(struct selection selection, int count, char **names)
         for (int i = 0; i < count || i == 0; i++) {
             path_list siblings = {0};
             const char *path = resolve(count ? names[i] : NULL, &siblings);
+            run->sought = selection.sought;
             read_or_fail(run, path);
             if (count <= 1)
                 add_other_hosts(run, &siblings);
@@ -245,6 +246,12 @@ struct job *selection_open(struct selection selection, int count, char **names)
     }
     char *problem;
     struct job *job = job_new(run, selection, &problem);
+    /* Only the whole run can say what it has instead. */
+    if (!job && selection.sought.end) {
+        run_free(run);
+        selection.sought = (struct sought_steps){0};
+        return selection_open(selection, count, names);
+    }
     if (!job)
         fail("%s", problem);
     job->given_runs = "";

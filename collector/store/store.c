@@ -13,6 +13,7 @@
 #include <utlist.h>
 
 #include "collector/store/machine.h"
+#include "collector/store/seek.h"
 #include "collector/store/split.h"
 #include "collector/store/state.h"
 #include "collector/timeline/text.h"
@@ -108,6 +109,7 @@ static void add_whole_summary(void *context, const Pb__Record *record)
     struct store *store = context;
     if (store->summaries.frame.records.count >= log_frame_target(&store->summaries))
         flush_summaries(store);
+    seek_note_record(&store->summaries.frame, record);
     if (!frame_add(&store->summaries.frame, record))
         note_error(store, -EMSGSIZE);
 }
@@ -257,7 +259,7 @@ void store_flush(struct store *store, uint64_t now_ns)
         recording->has_changed = false;
     }
     flush_detail(store);
-    store->summaries.frame.first_ns = store->summaries.frame.last_ns = now_ns;
+    store->summaries.frame.last_ns = now_ns;
     flush_summaries(store);
     condenser_tend(store);
     while (make_room_after(store, write_live_file(store, now_ns)))

@@ -31,7 +31,7 @@ static bool precedes_live_file(void *context, const struct frame_header *header)
         return false;
     reading->frames_read++;
     reading->highest_frame = header->number > reading->highest_frame ? header->number : reading->highest_frame;
-    return true;
+    return !reading->visitor.wants || reading->visitor.wants(reading->visitor.context, header);
 }
 
 static void take_record(void *context, const Pb__Record *record)

@@ -9,7 +9,8 @@ struct summary_faults {
 };
 
 /* Hands over the records that `live_part`, the first record of the live file, follows on from; or all, if that is NULL.
- * Steps that have been merged come one by one again, with their sum shared out evenly. `visitor.wants` is not used. */
+ * Steps that have been merged come one by one again, with their sum shared out evenly. `visitor.wants` is not asked
+ * about a condensed file. */
 struct summary_faults summaries_read(const char *part_path, const Pb__Part *live_part, struct frame_visitor visitor);
 
 /* `was_locked` is what folder_is_locked() said of the part before its files were read. */
