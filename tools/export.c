@@ -60,6 +60,9 @@ static void say_what_is_left_out(const struct job *job, struct export_plan plan)
                                                         : "";
     if (time[0] || ranks[0])
         terminal_line(stderr, "The run is large, so that is %s%s only. %s--all takes all.", time, ranks, others);
+    if (plan.gone_step)
+        terminal_line(stderr, "The trouble began at step %u, whose detail is gone; %s.", plan.gone_step - 1,
+                      steps_left_text(job));
     if (plan.folds && !plan.weighs_gpu)
         terminal_line(stderr, "What ran inside imports and compilation is left out. --all keeps it.");
 }
@@ -85,6 +88,24 @@ static void need_gpu_work(const struct job *job)
         reason = !reason && member->is_selected && member->role == ROLE_RANK ? gpu_status(member->process) : reason;
     }
     fail("the run has no GPU work%s", reason && strcmp(reason, "traced") != 0 ? phrase(": %s", reason) : "");
+}
+
+/* For a few steps, the summaries of the others are not read. */
+static struct job *open_job(struct selection selection, int count, char **names)
+{
+    enum {
+        STEPS_AROUND = 32 /* whose collectives align the hosts' clocks */
+    };
+    if (selection.has_steps) {
+        struct selection seeking = selection;
+        seeking.sought = (struct sought_steps){(uint32_t)minus_or_zero(selection.first_step, STEPS_AROUND),
+                                               selection.end_step + STEPS_AROUND};
+        struct job *job = selection_open(seeking, count, names);
+        if (!job->run->sought.end || sought_steps_suffice(job))
+            return job;
+        run_free(job->run);
+    }
+    return selection_open(selection, count, names);
 }
 
 int export_main(int argc, char **argv)
@@ -119,7 +140,7 @@ int export_main(int argc, char **argv)
     if (format == &FORMAT_PERFETTO && strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))
         usage_error(USAGE, "a Perfetto trace is binary, and standard output is a terminal");
 
-    struct job *job = selection_open(selection, argc - optind, argv + optind);
+    struct job *job = open_job(selection, argc - optind, argv + optind);
     if (weighs_gpu)
         need_gpu_work(job);
     if (selection.has_steps && selected_steps_are_gone(job))

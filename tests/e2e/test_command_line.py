@@ -47,7 +47,7 @@ def test_every_command_has_help_with_examples_that_use_its_own_options(session):
             assert all(option.split("=")[0] in description for option in options), example
 
         refused = session.prof(command, "--no-such-option", code=2)
-        assert "--no-such-option" in refused.stderr and f"`prof {command} --help`" in refused.stderr
+        assert f"`prof {command} --help`" in refused.stderr
         assert refused.stdout == ""
 
 

@@ -1,8 +1,10 @@
 """The Perfetto export, as the real trace processor reads it."""
 
+import contextlib
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
 
@@ -229,6 +231,21 @@ def test_a_few_steps_open_only_the_segments_around_them(session):
     command = ["strace", "-e", "trace=openat", PROF, "export", run, "--steps", "2800:2803", "-o", os.devnull]
     opened = set(re.findall(r"detail-\d+", session.run(*command, preload=False).stderr))
     assert 0 < len(opened) <= 3 < len(list(run.glob("*/*/detail-*")))
+
+
+def test_steps_that_were_sought_are_those_of_a_whole_reading(session):
+    run = generate(session.folder / "run", ranks=2, steps=400, gpu=True, straggler=1, straggler_since=200)
+
+    def rows(*selection):
+        session.prof("export", run, "--format", "sqlite", "-o", "run.db", *selection)
+        with contextlib.closing(sqlite3.connect(session.folder / "run.db")) as database:
+            columns = {"steps": "*", "collectives": "*", "kernels": "rank, step, start_ns, name, function"}
+            where = "WHERE step BETWEEN 300 AND 302 ORDER BY rank, start_ns"
+            return [database.execute(f"SELECT {columns[t]} FROM {t} {where}").fetchall() for t in columns]
+
+    sought = rows("--steps", "300:303")
+    assert all(sought) and sought == rows("--all")
+    assert "it has 0:400" in session.prof("export", run, "--steps", "900:903", "-o", "none", code=1).stderr
 
 
 @pytest.mark.long

@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import json
 import os
+import re
 import signal
 import sqlite3
 import sys
@@ -12,7 +13,7 @@ import sys
 import pytest
 from generated import generate
 from gpu_jobs import SIMULATOR, simulator_folder
-from harness import PROF, PROGRAMS, environment, perfetto, shared, wait_for
+from harness import PROF, PROGRAMS, ROOT, environment, perfetto, shared, wait_for
 from pytest import approx
 
 FORMATS = ["perfetto", "kineto", "sqlite", "folded"]
@@ -300,3 +301,12 @@ def test_paths_as_users_give_them(session):
     assert "a database needs a file" in export("--format", "sqlite", "-o", "-", code=1)
     assert "no GPU work" in export("--format", "folded", "--gpu", "-o", "-", code=1)
     assert "--gpu is for --format folded" in export("--gpu", "-o", "x", code=2)
+
+
+def test_the_manual_names_every_column_and_its_queries_give_rows(session):
+    manual = (ROOT / "docs" / "export.md").read_text()
+    query = sql(session, generate(session.folder / "run", ranks=2, steps=10, gpu=True, straggler=1))
+    columns = query("SELECT c.name FROM sqlite_master t, pragma_table_info(t.name) c")
+    assert [name for (name,) in columns if f"`{name}`" not in manual] == []
+    examples = re.findall(r"```sql\n(.*?)```", manual, re.DOTALL)
+    assert examples and all(query(example) for example in examples)

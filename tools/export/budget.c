@@ -4,6 +4,7 @@
 
 enum {
     SLICES_WORTH_FOLDING = 500000,
+    SAMPLED_HOSTS = 4,
     /* Two before a change and two after it. Where fewer of every rank would fit, there are fewer ranks instead. */
     FEWEST_USEFUL_STEPS = 4,
     /* More than this are too many to look through, and slow in a browser however few their slices. */
@@ -14,21 +15,38 @@ struct estimate {
     uint64_t all, unfolded; /* slices */
 };
 
+static void add_slices(struct estimate *slices, const struct process *process)
+{
+    const window_list *windows = process_windows(process);
+    ARRAY_EACH (window, windows) {
+        for (const struct total *total = window->totals; total < window->totals + window->total_count; total++) {
+            slices->all += total->calls;
+            slices->unfolded += total->symbol->kind == PB__NAME_KIND__NAME_RANGE ? total->calls : 0;
+        }
+        for (size_t i = 0; i < window->node_count; i++)
+            slices->unfolded += window->nodes[i].calls;
+    }
+}
+
+/* Each host's windows must be read again, so a few hosts stand for the rest, in proportion to their events. */
 static struct estimate estimate_slices(const struct job *job)
 {
     struct estimate slices = {0};
+    uint64_t events = 0, sampled_events = 0;
+    size_t hosts = 0, host = SIZE_MAX;
     ARRAY_EACH (member, &job->members) {
-        const window_list *windows = member->is_selected ? process_windows(member->process) : &(window_list){0};
-        ARRAY_EACH (window, windows) {
-            for (const struct total *total = window->totals; total < window->totals + window->total_count; total++) {
-                slices.all += total->calls;
-                slices.unfolded += total->symbol->kind == PB__NAME_KIND__NAME_RANGE ? total->calls : 0;
-            }
-            for (size_t i = 0; i < window->node_count; i++)
-                slices.unfolded += window->nodes[i].calls;
+        if (!member->is_selected)
+            continue;
+        hosts += member->process->part->host != host;
+        host = member->process->part->host;
+        events += member->process->events;
+        if (hosts <= SAMPLED_HOSTS) {
+            sampled_events += member->process->events;
+            add_slices(&slices, member->process);
         }
     }
-    return slices;
+    double scale = sampled_events ? (double)events / (double)sampled_events : 1;
+    return (struct estimate){(uint64_t)((double)slices.all * scale), (uint64_t)((double)slices.unfolded * scale)};
 }
 
 static size_t selected_ranks(const struct job *job)
@@ -133,6 +151,10 @@ struct export_plan export_plan_for(struct job *job, const struct export_format *
         uint32_t count = (uint32_t)(share * steps);
         struct step_range range =
             steps_around(job, has_start ? (uint32_t)found.items[0].since_step : steps, count ? count : 1);
+        plan.gone_step =
+            has_start && (found.items[0].since_step < range.first || found.items[0].since_step >= range.end)
+                ? (uint32_t)found.items[0].since_step + 1
+                : 0;
         job->selection.has_steps = plan.narrows_steps = true;
         job->selection.first_step = range.first;
         job->selection.end_step = range.end;

@@ -7,10 +7,10 @@ enum {
     MAX_RANGES_NAMED = 12
 };
 
-int64_t step_at(const struct process *process, uint64_t time_ns)
+int64_t step_at(const struct process *process, size_t first, uint64_t time_ns)
 {
     const struct step *steps = process->steps.items;
-    size_t low = 0, high = process->steps.count;
+    size_t low = first, high = process->steps.count;
     while (low < high) {
         /* A step that was not recorded is all zero, and the next that was stands for it. */
         size_t middle = low + (high - low) / 2, known = middle;
@@ -25,7 +25,7 @@ int64_t step_at(const struct process *process, uint64_t time_ns)
     while (known < process->steps.count && !steps[known].end_ns)
         known++;
     bool has_begun = known < process->steps.count && time_ns >= steps[known].start_ns;
-    return has_begun ? (int64_t)known : low ? (int64_t)low : -1;
+    return has_begun ? (int64_t)known : low > first ? (int64_t)low : -1;
 }
 
 bool part_is_of(const struct job *job, const struct part *part, size_t host)
@@ -69,7 +69,8 @@ step_ranges steps_left(const struct job *job)
     ARRAY_EACH (rank, &job->ranks) {
         const time_spans *spans = rank->is_selected ? deleted_of_rank(job, rank, &deleted) : &(time_spans){0};
         ARRAY_EACH (span, spans) {
-            int64_t first = step_at(rank->process, span->first_ns), last = step_at(rank->process, span->last_ns - 1);
+            int64_t first = step_at(rank->process, 0, span->first_ns),
+                    last = step_at(rank->process, 0, span->last_ns - 1);
             if (last >= 0)
                 *ARRAY_PUSH(&gone) = (struct step_range){first < 0 ? 0 : (uint32_t)first, (uint32_t)last + 1};
         }
@@ -104,6 +105,27 @@ bool selected_steps_are_gone(const struct job *job)
     }
     ARRAY_FREE(&deleted.spans);
     return !has_detail;
+}
+
+bool sought_steps_suffice(const struct job *job)
+{
+    struct deleted deleted = {0};
+    bool suffice = true;
+    ARRAY_EACH (rank, &job->ranks) {
+        const struct process *process = rank->process;
+        /* These two number their steps anew. */
+        suffice &= !process->info->attached && !process->reconnections;
+        if (!rank->is_selected)
+            continue;
+        suffice &= process->steps.count > job->selection.first_step;
+        /* To say which steps are left takes them all. */
+        struct scope wanted = scope_in_time(process, job->selection.first_step, job->selection.end_step);
+        const time_spans *spans = deleted_of_rank(job, rank, &deleted);
+        ARRAY_EACH (span, spans)
+            suffice &= span->last_ns <= wanted.from_ns || span->first_ns >= wanted.to_ns;
+    }
+    ARRAY_FREE(&deleted.spans);
+    return suffice;
 }
 
 const char *steps_left_text(const struct job *job)

@@ -10,6 +10,7 @@ struct export_plan {
     uint64_t last_ns;                  /* of a run without steps, only so much from its end. 0: all */
     bool weighs_gpu;                   /* for folded stacks */
     bool narrows_steps, narrows_ranks; /* the job's selection is smaller than what the user asked for */
+    uint32_t gone_step; /* plus 1: where the worst finding began, if that step would have been taken and is gone */
 };
 
 struct export_result {
@@ -161,9 +162,14 @@ const char *export_launch_site(const struct gpu_operation *operation); /* "forwa
 const char *export_native_stack(const struct thread *thread);          /* a line for each frame, or NULL */
 const char *export_thread_name(const struct exported_process *process, const struct thread *thread);
 
+static inline int64_t export_step(const struct exported_process *process, uint64_t time_ns)
+{
+    return step_at(process->stepper, process->exporter->job->run->sought.first, time_ns);
+}
+
 /* The step that launched it, or else that it ran in. */
 static inline int64_t export_operation_step(const struct exported_process *process,
                                             const struct gpu_operation *operation)
 {
-    return step_at(process->stepper, operation->launch ? operation->launch_ns : operation->start_ns);
+    return export_step(process, operation->launch ? operation->launch_ns : operation->start_ns);
 }

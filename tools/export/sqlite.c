@@ -32,7 +32,7 @@ static const struct {
                             "launch_ns INT, phase TEXT, function TEXT, file TEXT, line INT, module TEXT, label TEXT"},
     [COLLECTIVES] = {"collectives", "rank INT, step INT, start_ns INT, end_ns INT, duration_ns INT, operation TEXT, "
                                     "process_group TEXT, group_size INT, sequence INT, module TEXT, bytes INT, "
-                                    "on_gpu INT, is_async INT, is_inferred INT, wait_ns INT, was_last INT"},
+                                    "on_gpu INT, is_async INT, is_inferred INT, wait_ns INT, was_last INT, weight INT"},
 };
 
 struct database {
@@ -128,6 +128,7 @@ static void write_collective(struct exported_process *process, const struct coll
     add_number(&row, collective->inferred);
     add_number_if(&row, collective->is_matched || collective->wait_ns, collective->wait_ns);
     add_number_if(&row, collective->is_matched, collective->was_last);
+    add_number(&row, collective->weight);
     insert(&row);
 }
 
@@ -135,8 +136,7 @@ static void write_slice(struct exported_process *process, struct host_slice *sli
 {
     const struct exported_thread *thread = slice->stack ? slice->stack->thread : NULL;
     const struct name *function = slice->function;
-    struct row row =
-        begin_row(process, SLICES, step_at(process->stepper, slice->start_ns), slice->start_ns, slice->end_ns);
+    struct row row = begin_row(process, SLICES, export_step(process, slice->start_ns), slice->start_ns, slice->end_ns);
     add_number(&row, slice->end_ns - slice->start_ns);
     add_number(&row, minus_or_zero(slice->end_ns - slice->start_ns, slice->children_ns));
     add_number(&row, slice->id);
