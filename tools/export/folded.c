@@ -29,7 +29,7 @@ static char *without_separators(const char *text)
 
 static char *frame_text(const struct name *name)
 {
-    bool has_place = name->kind == PB__NAME_KIND__NAME_PYTHON && !name->module[0] && name->file[0];
+    bool has_place = name->kind == PB__NAME_KIND__NAME_PYTHON && !name->module[0] && name->file[0] && name->line;
     return has_place ? text_format("%s (%s:%u)", name->text, basename(name->file), name->line)
                      : text_format("%s", export_frame_title(name));
 }

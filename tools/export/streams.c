@@ -23,16 +23,22 @@ struct launch_count {
 };
 
 struct fan {
-    uint64_t key[2]; /* the timeline and the launch */
+    uint64_t key;
     uint32_t operations;
     UT_hash_handle hh;
 };
 
+/* Each timeline numbers its launches anew. */
+static uint64_t fan_key(const struct exported_process *process, uint64_t launch)
+{
+    return (uint64_t)process->timeline_count << 40 ^ launch;
+}
+
 static struct fan *find_fan(const struct exported_process *process, uint64_t launch)
 {
-    const uint64_t key[] = {process->timeline_count, launch};
+    uint64_t key = fan_key(process, launch);
     struct fan *fan;
-    HASH_FIND(hh, tracks_of(process)->fans, key, sizeof key, fan);
+    HASH_FIND(hh, tracks_of(process)->fans, &key, sizeof key, fan);
     return fan;
 }
 
@@ -50,7 +56,7 @@ void streams_survey(struct exported_process *process, const struct gpu_operation
     struct fan *fan = find_fan(process, operation->launch);
     if (!fan) {
         fan = allocate(1, sizeof *fan);
-        *fan = (struct fan){.key = {process->timeline_count, operation->launch}};
+        *fan = (struct fan){.key = fan_key(process, operation->launch)};
         HASH_ADD(hh, tracks->fans, key, sizeof fan->key, fan);
     }
     fan->operations = count->operations;
