@@ -17,6 +17,12 @@ int import_main(int argc, char **argv);
 int ls_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 
+/* "prof", or "prof NAME" once a command runs. */
+extern const char *invocation;
+
+/* Gives `code`, or fails if standard output could not be written. */
+int after_flush(int code);
+
 /* Prints the complaint, unless it is NULL, and the first paragraph of `usage`, and exits with EXIT_USAGE. */
 _Noreturn void usage_error(const char *usage, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -1,10 +1,8 @@
 /* prof: finds the command. */
 #include <ctype.h>
-#include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <string.h>
 
 #include "collector/timeline/text.h"
 #include "proto/fields.h"
@@ -28,51 +26,6 @@ static const struct command {
     {"ls", ls_main, "list the runs"},
     {"doctor", doctor_main, "say what can and cannot be recorded on this machine"},
 };
-
-static const char *invocation = "prof";
-
-static void complain(const char *format, va_list arguments)
-{
-    char *message;
-    if (format && vasprintf(&message, format, arguments) >= 0) {
-        terminal_line(stderr, "prof: %s", message);
-        free(message);
-    }
-}
-
-void fail(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    complain(format, arguments);
-    va_end(arguments);
-    exit(EXIT_FAILURE);
-}
-
-void usage_error(const char *usage, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    complain(format, arguments);
-    va_end(arguments);
-    const char *end = strstr(usage, "\n\n");
-    fprintf(stderr, "%.*s\n", (int)(end ? (size_t)(end - usage) : strlen(usage)), usage);
-    fprintf(stderr, "`%s --help` says more.\n", invocation);
-    exit(EXIT_USAGE);
-}
-
-static int after_flush(int code)
-{
-    if (fflush(stdout) != 0 || ferror(stdout))
-        fail("cannot write the output: %s", strerror(errno));
-    return code;
-}
-
-void usage_help(const char *usage)
-{
-    fputs(usage, stdout);
-    exit(after_flush(EXIT_SUCCESS));
-}
 
 static void list_commands(FILE *out)
 {
