@@ -100,6 +100,7 @@ def test_libprof_passes_the_rehearsal(tmp_path, check):
 def test_the_rest_of_the_rehearsal(tmp_path):
     status, rows = rehearse(tmp_path, "cupti_cost", "attach", "lightning_fsdp", "lightning_compile", "lightning_nvtx")
     assert status == 0 and len(rows) == 6 and rows["Lightning: torch.compile"][0] == "pass", rows
+    assert rows["prof attach, with a graph built earlier"][0] == "pass"
 
 
 def test_missing_kernels_fail_their_rows(tmp_path):
