@@ -9,6 +9,7 @@ import zipfile
 
 import pytest
 import test_native
+from attaching import LOOP, end, start_ready, way_in
 from gpu_jobs import simulate
 from harness import CACHE, ROOT, WORKLOADS, calls, environment, python, torchrun
 from installs import as_ordinary_user, dist, new_environment, pip_install, site_packages, with_wheel
@@ -115,10 +116,20 @@ def test_the_wheel_is_tagged_for_every_python_and_holds_the_licence_of_all_that_
         assert {f"lib{name}" for name in linked} | {"libunwind", "zlib1g", "LGPL-3", "LICENSE", "NOTICE"} <= licences
 
 
-def test_everything_runs_on_a_real_glibc_2_28(session):
-    folder = unpacked_tarball(session)
+def on_old_glibc():
     glibc = environment("manylinux") / "x86_64-conda-linux-gnu/sysroot/lib64"
-    old = ["env", "LD_BIND_NOW=1", glibc / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path", glibc]
+    return ["env", "LD_BIND_NOW=1", glibc / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path", glibc]
+
+
+def test_a_cold_attach_to_a_job_on_glibc_2_28(session):
+    folder = unpacked_tarball(session)
+    job = start_ready(session, *on_old_glibc(), python("3.12").resolve(), session.script(LOOP), **way_in("cold"))
+    assert "one_step" in session.run(folder / "bin/prof", "attach", job.pid, "--for", "1s", preload=False).stdout
+    end(job)
+
+
+def test_everything_runs_on_a_real_glibc_2_28(session):
+    folder, old = unpacked_tarball(session), on_old_glibc()
     socket = session.folder / "s"
     session.start(*old, folder / "bin/profd", "--socket", socket, preload=False)
     wait_until_listening(socket)

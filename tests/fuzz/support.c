@@ -8,7 +8,7 @@
 #include "collector/server/run_clock.h"
 #include "collector/timeline/text.h"
 #include "proto/framing.h"
-#include "tools/export/exporter.h"
+#include "tools/export/export.h"
 #include "tools/report/report.h"
 
 static char *own_folder;
@@ -117,8 +117,13 @@ void report_on(const char *run_folder)
         const struct report *report = report_new(job, TOP_DEFAULT);
         report_write_text(report, nowhere);
         report_write_json(report, nowhere);
-        export_perfetto(job, false, nowhere);
-        export_perfetto(job, true, nowhere);
+        for (int variant = 0; variant < 2; variant++) {
+            struct export_plan plan = {.folds = variant, .weighs_gpu = variant};
+            export_job(job, &FORMAT_PERFETTO, plan, "/dev/null");
+            export_job(job, &FORMAT_FOLDED, plan, "/dev/null");
+            if (job->ranks.count == 1)
+                export_job(job, &FORMAT_KINETO, plan, "/dev/null");
+        }
     }
     free(problem);
     run_free(&run);
