@@ -19,6 +19,10 @@ SLICES = """SELECT s.name, s.depth, t.name, p.name FROM slice s JOIN thread_trac
 UNSOUND = "SELECT count(*) FROM slice WHERE dur < 0 OR name IS NULL"
 
 
+def slices_written(said):
+    return int(said.split()[1].replace(",", ""))
+
+
 def test_slices_depths_and_tracks_are_exactly_the_programs(session):
     script = session.script("""
         import _thread, os, time
@@ -249,12 +253,21 @@ def test_steps_that_were_sought_are_those_of_a_whole_reading(session):
 
 
 @pytest.mark.long
-def test_of_a_thousand_ranks_the_straggler_and_some_peers_are_taken_where_it_began(session):
-    run = generate(session.folder / "run", ranks=1024, steps=100, gpu=True, straggler=701, straggler_since=40)
-    said = session.prof("export", run, "-o", "trace.pftrace").stderr
-    slices, first, end = re.search(r"Wrote ([\d,]+) .*steps (\d+):(\d+) of ranks 0-\d+,701 only", said, re.S).groups()
-    assert int(slices.replace(",", "")) <= 3_300_000 and int(first) < 38 and int(end) > 42
-    assert "--steps and --rank pick others; --all takes all" in said
+def test_of_a_thousand_ranks_the_straggler_and_some_peers_are_taken(session):
+    run = generate(session.folder / "run", ranks=1024, steps=60, gpu=True, straggler=701, straggler_since=30)
+    said = session.prof("export", run, "-o", os.devnull).stderr
+    assert "that is ranks 0-62,701 only. --rank picks others; --all takes all" in said
+    assert 0 < slices_written(said) < 3_000_000
+
+
+@pytest.mark.long
+def test_of_a_long_run_the_steps_where_the_trouble_began_are_taken(session):
+    run = generate(
+        session.folder / "run", steps=8000, ranks=8, gpu=True, straggler=5, straggler_since=3000, detail_mib=2048
+    )
+    said = session.prof("export", run, "-o", os.devnull).stderr
+    first, end = map(int, re.search(r"that is steps (\d+):(\d+) only", said).groups())
+    assert (first + end) / 2 == approx(3000, abs=2) and slices_written(said) == approx(3_000_000, rel=0.1)
 
 
 def test_of_a_large_run_without_steps_the_end_is_taken(session):
@@ -264,4 +277,4 @@ def test_of_a_large_run_without_steps_the_end_is_taken(session):
     """
     session.python(source, env={"LIBPROF_OVERFLOW": "wait"})
     said = session.prof("export", "-o", os.devnull).stderr
-    assert "so that is its last" in said and 0 < int(said.split()[1].replace(",", "")) < 6_000_000
+    assert "so that is its last" in said and 0 < slices_written(said) < 6_000_000
