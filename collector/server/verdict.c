@@ -45,19 +45,17 @@ void verdict_note_end(const struct client *client)
 /* Returns 0 if it cannot be started. */
 static pid_t start_reporter(const struct job *job, int output)
 {
-    char *self = realpath("/proc/self/exe", NULL);
-    char *program = self ? text_format("%.*sprof", (int)(basename(self) - self), self) : NULL;
+    char *program = machine_program_beside("prof");
     char *run = text_format("%s/../..", store_path(job->store));
     pid_t reporter = 0;
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    if (!program || posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) != 0 ||
+    if (posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) != 0 ||
         posix_spawn(&reporter, program, &actions, NULL, (char *[]){"prof", "report", run, NULL}, (char *[]){NULL}) != 0)
         reporter = 0;
     posix_spawn_file_actions_destroy(&actions);
     free(run);
     free(program);
-    free(self);
     return reporter;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <yajl/yajl_tree.h>
 
+#include "collector/timeline/text.h"
 #include "proto/sagemaker.h"
 #include "proto/small_file.h"
 
@@ -46,4 +47,12 @@ uint64_t machine_own_peak_bytes(void)
     small_file_read("/proc/self/status", status, sizeof status);
     const char *peak = strstr(status, "VmHWM:");
     return peak ? strtoull(peak + strlen("VmHWM:"), NULL, 10) * 1024 : 0;
+}
+
+char *machine_program_beside(const char *name)
+{
+    char *self = realpath("/proc/self/exe", NULL);
+    char *path = text_format("%.*s%s", self ? (int)(basename(self) - self) : 0, self ? self : "", name);
+    free(self);
+    return path;
 }

@@ -16,3 +16,6 @@ struct machine {
 const struct machine *machine_this(void);
 
 uint64_t machine_own_peak_bytes(void);
+
+/* The path that `prof` or `profd` has if it lies beside this program. The caller frees it. */
+char *machine_program_beside(const char *name);

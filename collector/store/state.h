@@ -25,6 +25,24 @@ struct store {
     uint64_t finished_ns;
 };
 
+void store_add_summary(struct store *store, const Pb__Record *record);
+void store_flush_detail(struct store *store);
+
+/* recordings.c */
+void recordings_summarize(struct store *store, uint64_t now_ns);
+Pb__Process *recording_describe(const struct recording *recording, Pb__Position *position, struct pool *pool);
+
+/* live.c. The two that write return 0 or a negative errno, and the first of them closes `fd`. */
+enum listing {
+    LIST_NO_DETAIL,
+    LIST_ALL_DETAIL,
+    LIST_UPLOADED_DETAIL
+};
+
+void store_describe_part(struct store *store, enum listing listing, uint64_t now_ns, struct pool *pool);
+int store_write_live_frames(struct store *store, enum listing listing, int fd, uint64_t now_ns);
+int store_write_live_file(struct store *store, uint64_t now_ns);
+
 /* Like store_flush(), and then closes the segments. Writes a live file that follows on from them, and lists only the
  * detail that is in S3 or on its way. Returns 0 or a negative errno. */
 int store_write_for_upload(struct store *store, const char *folder, uint64_t now_ns);

@@ -2,20 +2,15 @@
 
 import sys
 
+import exporting
 import footprint
 import importing
 import overhead
 import reading
 
-PARTS = {
-    **{
-        name: getattr(overhead, name)
-        for name in ("calls", "step", "peers", "launches", "sustained", "startup", "memory")
-    },
-    "footprint": footprint.main,
-    "reading": reading.main,
-    "importing": importing.main,
-}
+OF_THE_JOB = ["calls", "step", "peers", "launches", "sustained", "startup", "memory", "outage"]
+PARTS = {name: getattr(overhead, name) for name in OF_THE_JOB}
+PARTS.update({module.__name__: module.main for module in (footprint, reading, importing, exporting)})
 
 if __name__ == "__main__":
     names, sys.argv[1:] = sys.argv[1:] or list(PARTS), []

@@ -6,14 +6,13 @@ Runs fsdp.py with 8 ranks of 2 workers each for a minute of training, and reads 
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from measure import CACHE, PROF, ROOT
+from measure import CACHE, PROF, ROOT, free_port
 
 MIB = 1 << 20
 
@@ -30,12 +29,6 @@ def report_of(folder):
 
 def steps_of(folder):
     return min((rank["steps"] for rank in report_of(folder)["ranks"]), default=0)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Running a command for its time and its memory."""
 
 import os
+import socket
 import subprocess
 import time
 from dataclasses import dataclass
@@ -17,6 +18,11 @@ class Cost:
     cpu_seconds: float
     mebibytes: float  # the peak of the largest process
     output: str
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def measure(*command, env=None):

@@ -4,13 +4,14 @@ import collections
 import contextlib
 import os
 import random
+import signal
 import statistics
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-from measure import CACHE, ROOT
+from measure import CACHE, ROOT, free_port
 from turns import PRELOAD, PYTHONS, Contestant, added, ratios, report_of, show, started, take_turns, version_of
 
 SIMULATOR = {"CUDASIM_SHUFFLE": "0"}
@@ -114,6 +115,29 @@ def peers():
         for name in list(contestants)[1:]:
             show(name, ratios(figures, name))
         show("CPU of libprof's sender and profd / job", [ours + theirs for ours, theirs in zip(sender, collector)])
+
+
+def outage():
+    """Nothing listens at the endpoint, so every upload fails."""
+    with tempfile.TemporaryDirectory() as spool:
+        env = {
+            **PRELOAD,
+            "LIBPROF_DIR": "s3://bucket/runs",
+            "LIBPROF_SPOOL": spool,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        env.update(AWS_ENDPOINT_URL=f"http://127.0.0.1:{free_port()}", AWS_ACCESS_KEY_ID="-", AWS_SECRET_ACCESS_KEY="-")
+        env["PATH"] = f"{CACHE / 's3' / 'bin'}:{os.environ['PATH']}"
+        contestants = {"folder": BASICS["libprof"], "control": BASICS["libprof"], "bucket": Contestant(env=env)}
+        with started(PYTHONS[0], "transformer", contestants) as jobs:
+            collector, end, rounds = collector_of(spool), time.monotonic() + 60, []
+            while time.monotonic() < end:
+                rounds.append(take_turns(jobs, 1, "wall"))
+        os.kill(collector, signal.SIGKILL)
+    figures = {name: [each[name][0] for each in rounds] for name in contestants}
+    print("A step of transformer.py while S3 is down for a minute, against recording into a folder")
+    show("a second process that records into a folder", ratios(figures, "control", "folder"))
+    show("recording into the bucket", ratios(figures, "bucket", "folder"))
 
 
 def launches():

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import random
-import socket
 import statistics
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from measure import CACHE, PROF, ROOT
+from measure import CACHE, PROF, ROOT, free_port
 
 WORKER = Path(__file__).with_name("worker.py")
 PYTHONS = [path for name in ("venv", "venv-3.12") if (path := CACHE / name / "bin" / "python").exists()]
@@ -31,10 +30,13 @@ class Job:
 
     def __init__(self, python, workload, contestant, folder):
         workload, self.folder = contestant.workload or workload, folder
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        env = {**os.environ, **contestant.env, "LIBPROF_DIR": folder, "OMP_NUM_THREADS": "1", "LIBPROF_HANG": "1h"}
-        group = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
+        env = {**os.environ, "LIBPROF_DIR": folder, "OMP_NUM_THREADS": "1", "LIBPROF_HANG": "1h", **contestant.env}
+        group = {
+            "WORLD_SIZE": "2",
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(free_port()),
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
         ranks = [{**group, "RANK": rank} for rank in "01"] if workload == "fsdp" else [{}]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
         command = [python, WORKER, workload, contestant.tool]

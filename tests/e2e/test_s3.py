@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from attaching import own_threads
 from harness import PROF, PROFD, ROOT, calls, line_of, perfetto, python, wait_for
 from isolation import complaints, container, wait_until_listening
 from s3 import S3
@@ -308,3 +309,13 @@ def test_a_sidecar_uploads_with_its_own_environment_also_when_it_is_stopped(sess
     sidecar.terminate()
     assert sidecar.communicate() == ("", "")
     assert bucket.report()["ranks"][0]["steps"] > steps
+
+
+@pytest.mark.long
+def test_an_attach_records_into_the_bucket(session, server):
+    bucket = Bucket(session, server)
+    job = bucket.start(FOREVER, LIBPROF="standby")
+    wait_for(lambda: own_threads(job.pid), "standby")
+    assert "detached" in session.prof("attach", job.pid, "--for", "1s", env=bucket.env).stdout
+    report = json.loads(session.prof("report", "--json", bucket.url, env=bucket.env).stdout)
+    assert report["run"].startswith("s3://") and report["attached"] and calls(report)["work"] > 0

@@ -8,17 +8,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "collector/store/machine.h"
 #include "proto/door.h"
 #include "tools/commands.h"
 #include "tools/terminal.h"
 
 static int own_call = -1;
-
-static char *find_collector(void)
-{
-    char *self = phrase_keep(realpath("/proc/self/exe", NULL));
-    return self ? phrase("%.*sprofd", (int)(basename(self) - self), self) : "profd";
-}
 
 int collector_start(const char *directory)
 {
@@ -35,7 +30,8 @@ int collector_start(const char *directory)
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
     setenv("LIBPROF", "off", 1);
-    char *program = find_collector(), *arguments[] = {"profd", "--started-by-job", "--dir", (char *)directory, NULL};
+    char *program = phrase_keep(machine_program_beside("profd"));
+    char *arguments[] = {"profd", "--started-by-job", "--dir", (char *)directory, NULL};
     pid_t collector;
     int error = posix_spawn(&collector, program, &actions, &attributes, arguments, environ);
     if (error)
