@@ -68,8 +68,8 @@ uint32_t run_read_part(struct run *run, const char *path, size_t host)
     part->damaged_frames += !error && !live_part && !part->damaged_frames;
 
     part->info = message_copy(&(Pb__Part)PB__PART__INIT);
-    struct summary_faults faults =
-        summaries_read(part->path, live_part, (struct frame_visitor){&reading, wants_frame, take_record});
+    struct summary_faults faults = summaries_read(part->path, live_part, &run->condensed_steps,
+                                                  (struct frame_visitor){&reading, wants_frame, take_record});
     part->damaged_frames += faults.damaged_frames;
     ARRAY_EACH (record, &reading.live) {
         if (live_part)
@@ -133,6 +133,13 @@ char *run_read(struct run *run, const char *folder)
         if (version && !problem)
             problem = text_format("%s is in format %u, and this prof reads up to %d: use a newer one", folder, version,
                                   FORMAT_VERSION);
+        if (run->condensed_steps > LIMIT_CONDENSED_STEPS && !problem)
+            problem =
+                text_format("%s has more than %d million steps over all its ranks, too many to read at once: name "
+                            "only some of its hosts' folders",
+                            folder, LIMIT_CONDENSED_STEPS / 1000000);
+        if (problem)
+            break;
     }
     path_list_free(&paths);
     run_number_attempts(run);

@@ -128,6 +128,7 @@ struct run {
 
     /* The reader's own. */
     size_t skipped_steps;
+    uint64_t condensed_steps;
     struct process *process_table;
     struct symbol *symbol_table;
     struct interned_text *text_table;

@@ -282,6 +282,16 @@ static void expand_steps(const Pb__Record *record, bool is_gpu, struct frame_vis
     free(steps);
 }
 
+uint64_t spans_count(const Pb__Record *record)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < record->n_steps; i++)
+        count += count_of(record->steps[i]->count);
+    for (size_t i = 0; i < record->n_gpu_steps; i++)
+        count += count_of(record->gpu_steps[i]->count);
+    return count;
+}
+
 void spans_expand(const Pb__Record *record, struct frame_visitor visitor)
 {
     expand_steps(record, false, visitor);

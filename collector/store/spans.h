@@ -33,5 +33,8 @@ void spans_add_gpu_step(struct span_series *series, const Pb__GpuStep *step);
 /* Emits the rest, and frees what the series holds. */
 void spans_finish(struct span_series *series);
 
+/* How many steps, of the host and of the GPU, the spans in a record stand for. */
+uint64_t spans_count(const Pb__Record *record);
+
 /* Hands the visitor a record, with each span in it as so many steps. */
 void spans_expand(const Pb__Record *record, struct frame_visitor visitor);

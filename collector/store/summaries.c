@@ -20,6 +20,7 @@ enum {
 
 struct reading {
     struct frame_visitor visitor;
+    uint64_t *condensed_steps;
     uint32_t last_frame, frames_read, highest_frame, lost_earlier;
 };
 
@@ -52,7 +53,8 @@ static void take_condensed_record(void *context, const Pb__Record *record)
 {
     struct reading *reading = context;
     reading->lost_earlier += record->lost_frames;
-    spans_expand(record, reading->visitor);
+    if ((*reading->condensed_steps += spans_count(record)) <= LIMIT_CONDENSED_STEPS)
+        spans_expand(record, reading->visitor);
 }
 
 struct open_files {
@@ -91,13 +93,16 @@ static void close_files(struct open_files *files)
     path_list_free(&files->paths);
 }
 
-struct summary_faults summaries_read(const char *part_path, const Pb__Part *live_part, struct frame_visitor visitor)
+struct summary_faults summaries_read(const char *part_path, const Pb__Part *live_part, uint64_t *condensed_steps,
+                                     struct frame_visitor visitor)
 {
     struct open_files files;
     for (int tries = 1; !open_files(&files, part_path) && tries < TRIES; tries++)
         close_files(&files);
 
-    struct reading reading = {.visitor = visitor, .last_frame = live_part ? live_part->summary_frames : UINT32_MAX};
+    struct reading reading = {.visitor = visitor,
+                              .condensed_steps = condensed_steps,
+                              .last_frame = live_part ? live_part->summary_frames : UINT32_MAX};
     struct frame_faults faults = {0}, in_condensed = {0};
     if (files.condensed >= 0)
         frames_read_fd(files.condensed, UINT64_MAX,

@@ -232,7 +232,8 @@ START_TEST(condensing_again_and_again_keeps_the_sums_the_outlier_and_the_onset)
         *ARRAY_PUSH(&condensing.inputs) = output;
         ck_assert_uint_le(bytes_on_disk(log.part), TARGET_BYTES);
     }
-    struct summary_faults faults = summaries_read(log.part, NULL, (struct frame_visitor){.record = read_summary});
+    struct summary_faults faults =
+        summaries_read(log.part, NULL, &(uint64_t){0}, (struct frame_visitor){.record = read_summary});
     ck_assert_uint_eq(faults.damaged_frames, 1);
     ck_assert_uint_gt(read_back.collectives, STEPS * 98 / 100);
     ck_assert_uint_lt(read_back.collectives, STEPS * 102 / 100);
@@ -243,6 +244,35 @@ START_TEST(condensing_again_and_again_keeps_the_sums_the_outlier_and_the_onset)
         EXPECT((durations_read[i] > 120 * NS_PER_MS) == (durations[i] > 120 * NS_PER_MS));
     path_list_free(&condensing.inputs);
     log_free(&log);
+}
+
+START_TEST(a_run_of_too_many_condensed_steps_is_refused)
+{
+    enum {
+        SPAN_STEPS = 1 << 16,
+        SPANS = LIMIT_CONDENSED_STEPS / SPAN_STEPS + 1
+    };
+    Pb__Step span = PB__STEP__INIT, *spans[SPANS];
+    PB_SET(&span, count, SPAN_STEPS);
+    for (int i = 0; i < SPANS; i++)
+        spans[i] = &span;
+    Pb__Record record = PB__RECORD__INIT;
+    record.steps = spans;
+    record.n_steps = SPANS;
+    struct log log;
+    ck_assert_int_eq(folder_make(test_path("001")), 0);
+    log_init(&log, test_path("001"), CONDENSED_PREFIX, 0);
+    ck_assert(frame_add(&log.frame, &record));
+    ck_assert_int_eq(log_flush(&log), 0);
+    log_free(&log);
+    ck_assert_int_eq(empty_file_make(test_path("001/" LIVE_FILE)), 0);
+
+    struct run huge = {0};
+    char *problem = run_read(&huge, test_path(""));
+    ck_assert_ptr_nonnull(strstr(problem, "more than 67 million steps"));
+    ck_assert_uint_eq(huge.processes.count, 0);
+    free(problem);
+    run_free(&huge);
 }
 
 static struct run run;
@@ -324,4 +354,5 @@ void add_store_tests(TCase *tests)
     tcase_add_loop_test(tests, condensing_again_and_again_keeps_the_sums_the_outlier_and_the_onset, 0, 3);
     tcase_add_loop_test(tests, a_window_with_more_names_than_a_frame_holds_is_read_back, 0, 2);
     tcase_add_test(tests, steps_that_keep_leaping_ahead_take_bounded_memory);
+    tcase_add_test(tests, a_run_of_too_many_condensed_steps_is_refused);
 }
