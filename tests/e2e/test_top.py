@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 from generated import generate
 from harness import BUILD, WORKLOADS, python, torchrun, wait_for
+from s3 import S3
 
 # It steps until the file `stop` appears, and then stays in `stuck` until `die` does.
 JOB = """
@@ -298,3 +300,21 @@ def test_ddps_wait_is_shown_as_collectives_in_every_frame(session, terminal):
         return int(row[1])
 
     wait_for(lambda: step_of_a_sound_frame() > 80, "step 80")
+
+
+@pytest.mark.long
+def test_a_run_in_s3_is_followed_and_its_page_names_its_address(session, terminal):
+    (session.folder / "s3").mkdir()
+    with S3(session.folder / "s3") as server:
+        env = {**server.env, "LIBPROF_DIR": server.url}
+        start_job(session, **env, LIBPROF_RUN="remote", LIBPROF_SPOOL=session.folder / "spool")
+        (session.folder / "env").write_text("".join(f"export {k}={shlex.quote(str(v))}\n" for k, v in env.items()))
+        terminal.enter(f". ./env; {BUILD}/prof top")
+        terminal.shows(f"running.*{server.url}/remote")
+        terminal.shows(r"^ +0 +[1-9]\d* ")
+        (session.folder / "stop").touch()
+        (session.folder / "die").touch()
+        terminal.shows("DIED in step")
+        terminal.press("q")
+        page = session.prof("report", "--html", "-", env=env).stdout
+        assert re.findall(r'"run_arguments":" (.*?)"', page) == [f"{server.url}/remote"]

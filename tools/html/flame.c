@@ -1,7 +1,7 @@
 /* The flame graphs: every window's call tree merged into one, whose time is kept apart by view. */
 #include <math.h>
 
-#include "proto/fields.h"
+#include "proto/hash.h"
 #include "tools/html/page.h"
 #include "tools/terminal.h"
 
@@ -57,11 +57,12 @@ static struct path *path_to(struct flames *flames, struct path *parent, const st
 {
     struct path_key key = {parent, symbol};
     struct path *path;
-    HASH_FIND(hh, flames->table, &key, sizeof key, path);
+    unsigned hash = (unsigned)hash_bytes(&key, sizeof key, 0);
+    HASH_FIND_BYHASHVALUE(hh, flames->table, &key, sizeof key, hash, path);
     if (!path) {
         path = *ARRAY_PUSH(&flames->paths) = allocate(1, sizeof *path);
         path->key = key;
-        HASH_ADD(hh, flames->table, key, sizeof key, path);
+        HASH_ADD_BYHASHVALUE(hh, flames->table, key, sizeof key, hash, path);
     }
     return path;
 }

@@ -99,6 +99,6 @@ function subjectOf(finding) {
   const step = finding.ends_job ? finding.step
     : index === null ? null
     : (isDiluted && columns[index + 1]?.first) || finding.step;
-  return { rank: rankNumbered(finding.rank), step };
+  return { rank: data.rank_count > 1 ? rankNumbered(finding.rank) : null, step };
 }
 
