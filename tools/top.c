@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "collector/store/s3.h"
 #include "proto/clock.h"
 #include "proto/fields.h"
 #include "tools/commands.h"
@@ -28,6 +29,8 @@ static const char USAGE[] =
 /* After each piece of work comes a rest of this many times its CPU time, and of at least a second. */
 enum {
     REST_FACTOR = 30,
+    EAGER_REST_FACTOR =
+        8, /* with no run yet, or one in S3, there is nothing to follow, and most of the time is aws's */
     ENDED_REST_FACTOR = 200, /* all that a survey can still find is a new run */
     RUN_BEGINS_WITHIN_S = 2, /* of its folder being made */
     UNBOUNDED = 1 << 24
@@ -84,7 +87,10 @@ static void finish_survey(struct watch *watch)
         watch->next_follow_ns = was_long ? 0 : rest_after(0, 0);
         watch->has_news = false;
     }
-    watch->next_survey_ns = rest_after(outcome.cpu_ns, has_ended ? ENDED_REST_FACTOR : REST_FACTOR);
+    bool is_eager = !watch->has_board || is_s3_address(watch->board.heading.run);
+    watch->next_survey_ns = rest_after(outcome.cpu_ns, has_ended  ? ENDED_REST_FACTOR
+                                                       : is_eager ? EAGER_REST_FACTOR
+                                                                  : REST_FACTOR);
 }
 
 /* A new run changes the folder of runs, and a new attempt its key file. */
