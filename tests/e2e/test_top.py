@@ -306,15 +306,17 @@ def test_ddps_wait_is_shown_as_collectives_in_every_frame(session, terminal):
 def test_a_run_in_s3_is_followed_and_its_page_names_its_address(session, terminal):
     (session.folder / "s3").mkdir()
     with S3(session.folder / "s3") as server:
-        env = {**server.env, "LIBPROF_DIR": server.url}
+        # Jobs with one address and one name would share a collector, even across servers.
+        url = f"{server.url}/{os.getpid()}"
+        env = {**server.env, "LIBPROF_DIR": url}
         start_job(session, **env, LIBPROF_RUN="remote", LIBPROF_SPOOL=session.folder / "spool")
         (session.folder / "env").write_text("".join(f"export {k}={shlex.quote(str(v))}\n" for k, v in env.items()))
         terminal.enter(f". ./env; {BUILD}/prof top")
-        terminal.shows(f"running.*{server.url}/remote")
+        terminal.shows(f"running.*{url}/remote")
         terminal.shows(r"^ +0 +[1-9]\d* ")
         (session.folder / "stop").touch()
         (session.folder / "die").touch()
         terminal.shows("DIED in step")
         terminal.press("q")
         page = session.prof("report", "--html", "-", env=env).stdout
-        assert re.findall(r'"run_arguments":" (.*?)"', page) == [f"{server.url}/remote"]
+        assert re.findall(r'"run_arguments":" (.*?)"', page) == [f"{url}/remote"]
