@@ -419,7 +419,7 @@ int doctor_main(int argc, char **argv)
     if (argc > 1 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0))
         usage_help(usage);
     if (argc > 1)
-        usage_error(usage, "doctor takes no arguments");
+        usage_error(usage, "doctor takes no arguments, such as `%s`", argv[1]);
 
     char python_folders[ANSWER_BYTES], *library = find_library();
     static struct settings settings;

@@ -100,7 +100,7 @@ struct process {
     struct part *part; /* the last that it was recorded in */
     Pb__Process *info; /* never NULL, and nor is its status */
     uint64_t events, losses[LOSS_KIND_COUNT];
-    ARRAY(struct step) steps;      /* by index. One that was in a damaged frame is all zero */
+    ARRAY(struct step) steps;      /* by index. One that was in a damaged frame has no start or end */
     ARRAY(struct gpu_figures) gpu; /* by step plus 1 */
     uint32_t reconnections;
     uint32_t step_offset; /* from the numbers in `info` to those of `steps`; see process_step_number() */

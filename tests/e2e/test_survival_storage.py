@@ -5,6 +5,7 @@ import re
 import struct
 
 import pytest
+from generated import generate
 from harness import ROOT, calls, python
 from isolation import complaints, container
 
@@ -144,3 +145,19 @@ def test_a_stored_run_of_format_1_still_opens(session):
     assert {row["name"]: row["calls"] for row in report["ranges"]} == {"forward": 5}
     counts = "SELECT name, count(*) FROM slice WHERE name IN ('forward', 'gemm', 'layer') GROUP BY 1 ORDER BY 1"
     assert session.query(counts, export=[run]) == [[["forward", "5"], ["gemm", "15"], ["layer", "15"]]]
+
+
+def test_steps_lost_with_a_summary_frame_change_no_verdict(session):
+    run = generate(session.folder / "run", ranks=4, per_host=1, steps=300, straggler=2, straggler_since=200)
+    whole = session.report(run)["findings"]
+    for segment in sorted(run.glob("*/*/summary-*"))[1:3]:
+        data = segment.read_bytes()
+        starts = frame_starts(data)
+        for start in starts[len(starts) // 5 : len(starts) // 2]:
+            data = flipped(data, start + HEADER_BYTES + 20, 3)
+        segment.write_bytes(data)
+    report = session.report(run)
+    assert report["damaged_frames"] > 0 and len(report["findings"]) == len(whole)
+    assert [report["findings"][0][key] for key in ("rank", "since_step")] == [2, 200]
+    before_ms = [int(re.search(r"(\d+) ms ->", findings[0]["text"])[1]) for findings in (whole, report["findings"])]
+    assert before_ms[1] == pytest.approx(before_ms[0], rel=0.05)

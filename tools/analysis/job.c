@@ -203,6 +203,21 @@ static void take_attempt(struct job *job, struct attempt *attempt)
     attempt->steps = most_steps(job);
 }
 
+/* A search for a change in step times must not find one in a gap. So a lost step gets the phases of its neighbour,
+ * and is still known by having no times. */
+static void bridge_lost_steps(struct process *process)
+{
+    const struct step *known = NULL;
+    for (size_t i = 0; i < process->steps.count && !known; i++)
+        known = process->steps.items[i].end_ns ? &process->steps.items[i] : NULL;
+    ARRAY_EACH (step, &process->steps) {
+        if (step->end_ns)
+            known = step;
+        else if (known)
+            memcpy(step->phases_ns, known->phases_ns, sizeof step->phases_ns);
+    }
+}
+
 static void choose_steps(struct rank *rank, const struct selection *selection)
 {
     const struct process *process = rank->process;
@@ -280,6 +295,9 @@ struct job *job_new(struct run *run, struct selection selection, char **problem)
         *ARRAY_PUSH(&job->ranks_by_host) = rank;
     ARRAY_SORT(&job->ranks_by_host, compare_hosts);
     job_align_steps(job);
+    ARRAY_EACH (rank, &job->ranks)
+        if (!run->sought.end)
+            bridge_lost_steps(rank->process);
     job->attempts.items[job->attempt].steps = most_steps(job);
     if ((*problem = apply_selection(job)))
         return NULL;

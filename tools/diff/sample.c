@@ -51,8 +51,10 @@ static void add_steps(struct sample *sample, const struct rank *rank)
 {
     for (uint32_t index = rank->first_step; index < rank->end_step; index++) {
         const struct step *step = &rank->process->steps.items[index];
+        if (!step->end_ns)
+            continue;
         size_t block = block_of(rank, index);
-        sample->steps[block] += step->end_ns != 0;
+        sample->steps[block]++;
         sample->step_ns[block] += (double)step_duration_ns(step);
         for (int phase = 0; phase < PHASE_COUNT; phase++)
             sample->phases_ns[phase][block] += (double)step->phases_ns[phase];
