@@ -30,6 +30,14 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct facts facts = {.status = PB__STATUS__INIT};
 static _Atomic bool has_news, has_process_group;
 
+/* With the lock held. */
+static void publish_role(void)
+{
+    has_news = true;
+    if (shared.header && framed_size(&facts.status.base) <= sizeof shared.header->role)
+        framing_write(shared.header->role, &facts.status.base);
+}
+
 static bool ends_with(const char *text, const char *suffix)
 {
     size_t length = strlen(text), suffix_length = strlen(suffix);
@@ -132,7 +140,7 @@ void identity_read_launcher_variables(void)
         read_number("GROUP_RANK", &status->has_node_rank, &status->node_rank);
     read_number("TORCHELASTIC_RESTART_COUNT", &status->has_restart_count, &status->restart_count);
     PB_SET(status, rendezvous, rendezvous_from_environment());
-    has_news = true;
+    publish_role();
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
 }
@@ -142,7 +150,8 @@ void identity_set_process_group(uint32_t rank, uint32_t size)
     pthread_mutex_lock(&lock);
     PB_SET(&facts.status, group_rank, rank);
     PB_SET(&facts.status, group_size, size);
-    has_news = has_process_group = true;
+    has_process_group = true;
+    publish_role();
     pthread_mutex_unlock(&lock);
 }
 
@@ -155,7 +164,7 @@ void identity_set_worker(uint32_t worker_id)
 {
     pthread_mutex_lock(&lock);
     PB_SET(&facts.status, worker_id, worker_id);
-    has_news = true;
+    publish_role();
     pthread_mutex_unlock(&lock);
 }
 

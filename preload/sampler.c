@@ -27,7 +27,10 @@ static struct sample {
     uint64_t head, cpu_ns, sent_ns;
     uint32_t line;
     bool asleep;
-    uint64_t search_ns; /* when to look for an unseen GPU wait. 0: it has been done */
+    /* For an unseen GPU wait. The stack of a thread that stirs cannot be read, so the search is repeated, ever later.
+     */
+    bool has_gpu_wait;
+    uint64_t silent_since_ns, search_ns;
 } samples[LIMIT_THREADS];
 static uint32_t sample_count;
 
@@ -60,19 +63,23 @@ static void sample_thread(uint32_t ring, uint64_t now_ns)
     struct sample sample = samples[ring];
     uint64_t cpu_ns = host_thread_cpu_ns(tid);
     if (sample.head != sent.word || sample.cpu_ns != cpu_ns || !sample.asleep) {
-        uint64_t search_ns = sample.head == sent.word ? sample.search_ns : now_ns + LONG_SILENCE_MS * NS_PER_MS;
+        if (sample.head != sent.word)
+            sample = (struct sample){
+                .head = sent.word, .silent_since_ns = now_ns, .search_ns = now_ns + LONG_SILENCE_MS * NS_PER_MS};
         struct peeked_place place = python_peek_place(writer);
-        sample = (struct sample){sent.word, cpu_ns, 0, place.line, is_asleep(tid), search_ns};
+        sample.cpu_ns = cpu_ns;
+        sample.line = place.line;
+        sample.asleep = is_asleep(tid);
         if (shared.rings[ring].head != sent.word)
             return;
-        if (place.true_depth && search_ns)
+        if (place.true_depth && !sample.has_gpu_wait)
             unseen_end_frames(ring, tick, place.true_depth);
     } else if (now_ns < sample.sent_ns + REPEAT_MS * NS_PER_MS) {
         return;
     }
-    if (identity.is_attached && sample.search_ns && now_ns > sample.search_ns) {
-        unseen_find_gpu_wait(ring, tick, sent.tick);
-        sample.search_ns = 0;
+    if (identity.is_attached && !sample.has_gpu_wait && now_ns > sample.search_ns) {
+        sample.has_gpu_wait = unseen_find_gpu_wait(ring, tick, sent.tick);
+        sample.search_ns = now_ns + (now_ns - sample.silent_since_ns) / 2;
     }
     sample.sent_ns = now_ns;
     samples[ring] = sample;

@@ -45,18 +45,19 @@ static bool spins_in_native_call(const struct writer *writer)
     return host_thread_cpu_ns(writer->tid) > cpu_ns + NS_PER_MS;
 }
 
-void unseen_find_gpu_wait(uint32_t ring, uint64_t tick, uint64_t last_event_tick)
+bool unseen_find_gpu_wait(uint32_t ring, uint64_t tick, uint64_t last_event_tick)
 {
     static uint32_t name, generation;
     struct writer *writer = threads_writer(ring);
     if (!writer->python_state || !cuda_source_was_blind_at(last_event_tick) ||
         !(is_blocked_in_driver(writer->tid) || spins_in_native_call(writer)))
-        return;
+        return false;
     if (generation != names_generation)
         name = names_add_text(PB__NAME_KIND__NAME_CUDA_SYNC, "a call from before the attach, probably a GPU wait");
     generation = names_generation;
     if (drain_names(0) != 0)
-        return;
+        return false;
     writer_doubt_frames_above(writer, LIMIT_STACK_DEPTH);
     drain_queue_observation(ring, tick, NOTE_OPEN_FRAME, (uint64_t[]){name, python_peek_place(writer).line}, 2);
+    return true;
 }

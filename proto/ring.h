@@ -15,6 +15,7 @@ enum {
     BLOCK_WORDS = 4096,
     RING_SLOTS = 1008,    /* makes a ring 2 KiB */
     BACKLOG_BLOCKS = 384, /* 12 MiB: how far the sender may fall behind */
+    ROLE_BYTES = 128,
     WORD_MAX_DELTA = (1 << 24) - 1,
 };
 
@@ -34,6 +35,8 @@ struct shared_header {
     _Atomic uint32_t ring_count;
     _Atomic uint32_t name_bytes; /* stored with release. Each name is a 4-byte length and a packed pb.Name */
     _Atomic uint64_t losses[LOSS_KIND_COUNT];
+    /* A pb.Status behind its length, with the rank and the worker's id: a process may end before the sender tells. */
+    uint8_t role[ROLE_BYTES];
 };
 
 /* A private view of the shared memory: its bounds cannot be changed from the other side. */

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -25,7 +26,10 @@ def run_pytest(markers, *options):
 
 def main(markers):
     workers = str(min(len(os.sched_getaffinity(0)), 8))
-    counts = [run_pytest(f"({markers}) and not alone", "-n", workers), run_pytest(f"({markers}) and alone")]
+    with ThreadPoolExecutor() as background:
+        idle = background.submit(run_pytest, f"({markers}) and idle")
+        counts = [run_pytest(f"({markers}) and not alone and not idle", "-n", workers)]
+        counts += [run_pytest(f"({markers}) and alone"), idle.result()]
     passed, failed, skipped = (sum(column) for column in zip(*counts))
     print(f"{passed} passed, {failed} failed" + (f", {skipped} skipped" if skipped else ""))
     return 1 if failed or not passed else 0

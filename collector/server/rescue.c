@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "collector/server/server.h"
+#include "collector/timeline/text.h"
+#include "proto/framing.h"
 
 /* Reading a file gives SIGBUS once it has shrunk, and so does a hole in one of huge pages when none is free. */
 static bool is_safe_to_map(int fd)
@@ -60,6 +62,24 @@ static int rescue_ring(struct client *client, uint32_t ring, uint64_t *words_lef
     return error;
 }
 
+/* Of two packed messages that follow each other, the second's fields win. */
+static void rescue_role(struct client *client)
+{
+    Pb__Process *process = &client->recording->process;
+    uint8_t role[ROLE_BYTES];
+    memcpy(role, client->memory.header->role, sizeof role);
+    ssize_t size = framing_peek(role, sizeof role);
+    if (!process->status || size < 0 || size > ROLE_BYTES)
+        return;
+    uint8_t *both = allocate(pb__status__get_packed_size(process->status) + sizeof role, 1);
+    size_t length = pb__status__pack(process->status, both);
+    memcpy(both + length, role + FRAMING_BYTES, (size_t)size - FRAMING_BYTES);
+    Pb__Status *merged = pb__status__unpack(NULL, length + (size_t)size - FRAMING_BYTES, both);
+    free(both);
+    message_free(merged ? process->status : NULL);
+    process->status = merged ? merged : process->status;
+}
+
 void rescue_tail(struct client *client)
 {
     static char no_memory[] = "its last moments: a limit on the process kept it from sharing its memory";
@@ -83,6 +103,7 @@ void rescue_tail(struct client *client)
     uint64_t words_left = ((uint64_t)ring_count + BACKLOG_BLOCKS) * BLOCK_WORDS;
     for (uint32_t ring = 0; ring < ring_count; ring++)
         client->recording->malformed += rescue_ring(client, ring, &words_left) != 0;
+    rescue_role(client);
     for (size_t kind = 0; process->status && kind < process->status->n_losses && kind < LOSS_KIND_COUNT; kind++)
         process->status->losses[kind] = memory->header->losses[kind];
 }

@@ -100,17 +100,12 @@ void cuda_source_poll(void)
         return;
     if (control_has_begun()) {
         control_check_progress();
-    } else if (writers_paused) {
-        return;
-    } else if (driver_is_loaded) {
-        cuda_status_idle("the job never used CUDA");
-        control_start_late();
-    } else if (!machine_has_driver()) {
+    } else if (!driver_is_loaded && !machine_has_driver()) {
         cuda_status_idle("no NVIDIA driver on this machine");
     } else {
         cuda_status_idle("the job never used CUDA");
         /* A child's device files may be its parent's, whose driver it must not touch. */
-        if (!is_fork_child && has_gpu_device_open())
+        if (!writers_paused && (driver_is_loaded || (!is_fork_child && has_gpu_device_open())))
             control_start_late();
     }
 }

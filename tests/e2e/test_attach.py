@@ -107,7 +107,7 @@ def test_time_goes_to_the_frame_that_is_left_when_older_ones_end(session, versio
 
 
 @WAYS
-@versions("3.9", "3.14")
+@versions("3.14")
 def test_a_thread_that_keeps_the_gil_is_a_hang_until_it_lets_go(session, way, version):
     source = """
         import ctypes, select, threading

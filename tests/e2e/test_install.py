@@ -76,7 +76,10 @@ def from_git_unoptimised(session):
     return from_git(session, CFLAGS="-O0")
 
 
-@pytest.mark.parametrize("install", [unpacked_tarball, under_target, in_an_awkward_folder, from_git_unoptimised])
+@pytest.mark.parametrize(
+    "install",
+    [unpacked_tarball, under_target, in_an_awkward_folder, pytest.param(from_git_unoptimised, marks=pytest.mark.long)],
+)
 def test_the_three_binaries_find_each_other_and_their_own_unwinder(session, install):
     folder = install(session)
     (session.folder / "prof").symlink_to(folder / "bin/prof")

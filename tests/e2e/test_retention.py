@@ -43,7 +43,7 @@ def exported_calls(session, step, *options):
     "steps, per_step, seconds, budget",
     [
         (500, 15_000, 0.005, 1 << 20),
-        pytest.param(30_000, 10_000, 0.02, 50 << 20, marks=pytest.mark.long, id="20-minutes"),
+        pytest.param(30_000, 10_000, 0.02, 50 << 20, marks=[pytest.mark.long, pytest.mark.idle], id="20-minutes"),
     ],
 )
 @pytest.mark.timeout(2400)

@@ -194,3 +194,16 @@ def test_a_few_kills_at_random_moments(session):
 def test_200_kills_at_random_moments(session, first_seed):
     for seed in range(first_seed, first_seed + 50):
         kill_at_random(session, seed)
+
+
+def test_a_rank_that_ends_as_soon_as_it_has_its_number_is_known_by_it(session):
+    source = """
+        import os
+        for rank in range(8):
+            if not os.fork():
+                os.environ["RANK"] = str(rank)
+                os._exit(0)
+            os.wait()
+    """
+    session.python(source)
+    assert [rank["rank"] for rank in session.report()["ranks"]] == list(range(8))

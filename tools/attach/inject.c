@@ -79,13 +79,13 @@ static bool find_functions(struct injection *injection)
     return injection->system_call_instruction != 0;
 }
 
-/* The name by which the process can open its own descriptor. It holds a thread's id, so that no child which inherits
+/* The name by which the process can open its own descriptor. It holds the process's id, so that no child which inherits
  * it in a variable, and no later dlopen() of the job's, can mean another file by it. */
 static bool name_descriptor(struct injection *injection, long fd)
 {
     /* Its /proc may be that of any PID namespace that it is in. */
-    long long ids[MAX_NAMESPACE_DEPTH] = {injection->tracee.tid};
-    size_t count = process_status_numbers(injection->tracee.tid, "NSpid", ids, COUNT_OF(ids));
+    long long ids[MAX_NAMESPACE_DEPTH] = {injection->image.pid};
+    size_t count = process_status_numbers(injection->image.pid, "NSpid", ids, COUNT_OF(ids));
     uint64_t path = injection->region + PAGE_BYTES + offsetof(struct loader_data, path);
     for (size_t i = count ? count : 1; i--;) {
         snprintf(injection->data.path, sizeof injection->data.path, INJECTED_PATH_PREFIX "%lld/fd/%ld", ids[i], fd);
