@@ -216,7 +216,9 @@ def test_a_job_inside_torch_compile_with_ranges(session, name, way):
         report = record(session, job.pid, lambda report: report["ranks"][0]["steps"] > 40)
         steps, counts = report["ranks"][0]["steps"], calls(report)
         (marked,) = [entry["calls"] for entry in report["ranges"] if entry["name"] == "step"]
-        assert abs(counts["island"] - marked) <= 1 and 0 <= marked - steps <= 3 + steps // 20
+        assert 0 <= counts["island"] - steps <= 3 + steps // 20
+        # From standby, ranges are recorded while the frame hook still waits for torch.compile to leave its slot.
+        assert counts["island"] - 1 <= marked < 1.5 * counts["island"]
         assert "_compile" not in counts and report["lost"] == 0
     out, err = job.communicate("")
     assert job.returncode == 0 and "libprof" not in err, err

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from attaching import BUSY, LOOP, TOOLS, end, has_called, is_untouched, start_loop, start_ready, status_of, way_in
 from harness import LIBRARY, PROF, PROFD, Session, calls, environment, need_root, python, wait_for
-from isolation import container
+from isolation import complaints, container
 
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -181,4 +181,6 @@ def test_killing_prof_at_any_moment_does_no_harm(session, tries):
         sum(range(200_000 * number // tries))
         os.killpg(prof.pid, signal.SIGKILL)
         prof.communicate()
-        assert end(job) == "wrong:\n"
+        out, err = job.communicate("")
+        assert (job.returncode, out) == (0, "wrong:\n")
+        assert all("the collector has gone" in line for line in complaints(err)), err
