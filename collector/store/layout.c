@@ -146,10 +146,14 @@ int folder_make_for(const char *file)
     return error;
 }
 
-int empty_file_make(const char *path)
+int marker_file_make(const char *path)
 {
     int error = folder_make_for(path), fd = error ? -1 : open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    return error ? error : fd < 0 || close(fd) != 0 ? -errno : 0;
+    if (fd < 0)
+        return error ? error : -errno;
+    error = write(fd, "\n", 1) == 1 ? 0 : -errno;
+    close(fd);
+    return error;
 }
 
 bool is_part(const char *path)

@@ -13,7 +13,7 @@
 #define DETAIL_PREFIX "detail-"
 
 /* In S3 nothing is replaced. So each live file has the number of the summary segment that it follows, and a run's key
- * is the name of an empty object, FOLDER/.keys/RUN/TIME-KEY, where one short listing finds those of all runs. */
+ * is the name of an object, FOLDER/.keys/RUN/TIME-KEY, where one short listing finds those of all runs. */
 #define UPLOADED_LIVE_PREFIX "live-"
 #define UPLOADED_KEYS_FOLDER ".keys"
 
@@ -45,8 +45,8 @@ int folder_make(const char *path);
 /* The same for the folder that a file is to lie in. */
 int folder_make_for(const char *file);
 
-/* Makes an empty file, and its folder. Returns 0 or a negative errno. */
-int empty_file_make(const char *path);
+/* Makes a file whose name says all, and its folder. Returns 0 or a negative errno. */
+int marker_file_make(const char *path);
 
 /* Like rm -r. */
 void folder_remove(const char *path);

@@ -263,7 +263,7 @@ static void mirror_key(const char *path, const char *keys_folder)
 {
     char *in_run = text_format("%.*s%s", (int)(keys_folder - path), path, strchr(keys_folder + 1, '/'));
     folder_make_for(in_run);
-    empty_file_make(path);
+    marker_file_make(path);
     free(in_run);
 }
 

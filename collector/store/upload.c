@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "collector/store/s3.h"
@@ -91,8 +92,12 @@ static char *in_outbox(const struct upload *upload, const char *path)
     return text_format("%s/%s", upload->outbox, path + upload->spool_length);
 }
 
+/* Nothing empty is sent, here or as a key: with some servers, the next request of aws would stall for a minute. */
 static int pack_file(const struct upload *upload, const char *path)
 {
+    struct stat file;
+    if (stat(path, &file) == 0 && !file.st_size)
+        return 0;
     char *packed = in_outbox(upload, path);
     int error = folder_make_for(packed);
     if (!error && link(path, packed) != 0 && errno != ENOENT)
@@ -104,7 +109,7 @@ static int pack_file(const struct upload *upload, const char *path)
 static int pack_key_and_earlier_parts(const struct upload *upload)
 {
     char *key = uploaded_key_path(upload->outbox, upload->run);
-    int error = empty_file_make(key);
+    int error = marker_file_make(key);
     free(key);
     ARRAY_EACH (part, &upload->earlier_parts) {
         path_list files = folder_list(*part, "");
@@ -240,7 +245,7 @@ static void end_batch(struct upload *upload, struct s3_failure failure, uint64_t
     settle_segments(upload, failure.cause ? UNSENT : SENT);
     char *sign = text_format("%s/" FAILURE_SIGN, upload->store->path);
     if (failure.cause) {
-        empty_file_make(sign);
+        marker_file_make(sign);
         take_failure(upload, failure, now_ns);
     } else {
         unlink(sign);

@@ -117,6 +117,7 @@ def test_a_container_exits_with_all_uploaded_and_a_restart_on_a_fresh_disk_adds_
     assert bucket.record(20, *in_container(), LIBPROF_RUN="job", LIBPROF_SPOOL="") == []
     after = bucket.objects()
     assert before and len(after) > len(before) and all(after[key] == before[key] for key in before)
+    assert all(entry["Size"] for entry in after.values()), "an empty object can stall the next request of aws"
     assert all(line.startswith("off,,s3 cp ") for line in bucket.calls_of_aws())
 
     report = bucket.report()

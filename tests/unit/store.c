@@ -265,7 +265,7 @@ START_TEST(a_run_of_too_many_condensed_steps_is_refused)
     ck_assert(frame_add(&log.frame, &record));
     ck_assert_int_eq(log_flush(&log), 0);
     log_free(&log);
-    ck_assert_int_eq(empty_file_make(test_path("001/" LIVE_FILE)), 0);
+    ck_assert_int_eq(marker_file_make(test_path("001/" LIVE_FILE)), 0);
 
     struct run huge = {0};
     char *problem = run_read(&huge, test_path(""));
