@@ -34,6 +34,11 @@ struct writer *threads_writer(uint32_t ring)
     return writers[ring];
 }
 
+uint32_t threads_live_count(void)
+{
+    return live_count;
+}
+
 /* Returns whether it was the last in use. */
 static bool give_back(struct writer *writer)
 {

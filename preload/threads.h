@@ -6,6 +6,9 @@
 /* The writer of a ring below `shared.header->ring_count`. */
 struct writer *threads_writer(uint32_t ring);
 
+/* How many threads have a writer. */
+uint32_t threads_live_count(void);
+
 /* Changes when a new collector takes over. */
 extern _Atomic uint32_t threads_connection;
 

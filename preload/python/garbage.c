@@ -1,6 +1,14 @@
 /* A garbage collection is a frame of its own, under the line that set it off. */
+#include <errno.h>
+#include <unistd.h>
+
 #include "preload/python/frames.h"
 #include "preload/python/hooks.h"
+#include "preload/threads.h"
+
+enum {
+    DAEMONS_LEAVE_WITHIN_MS = 50
+};
 
 static uint32_t collection_name(void)
 {
@@ -11,10 +19,27 @@ static uint32_t collection_name(void)
     return name;
 }
 
+/* In 3.10, a daemon thread that waits for the GIL at shutdown wakes within 5 ms, and touches the interpreter on its way
+ * out. Without us the process is usually gone by then. Our wait for the collector comes after the interpreter has been
+ * freed, and would turn that into a crash. So such threads get their time at the collection that shutdown begins with.
+ */
+static void let_daemon_threads_leave(void)
+{
+    static bool has_waited;
+    if (py.minor != 10 || has_waited || !py.is_finalizing() || threads_live_count() < 2)
+        return;
+    has_waited = true;
+    int saved_errno = errno;
+    for (int waited_ms = 0; waited_ms < DAEMONS_LEAVE_WITHIN_MS && threads_live_count() > 1; waited_ms++)
+        usleep(1000);
+    errno = saved_errno;
+}
+
 static py_object *on_collection(py_object *self, py_object *const *args, size_t count, py_object *keywords)
 {
     (void)self, (void)keywords;
     evaluator_hook_return();
+    let_daemon_threads_leave();
     struct writer *writer = recorder_writer();
     if (!writer || writer->in_hook || python_argument_count(count) < 1)
         return python_none();

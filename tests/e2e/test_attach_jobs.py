@@ -138,7 +138,9 @@ def test_the_verdict_on_a_running_fsdp_job(session, way, fault, undisturbed_loss
     function = {"slow-loader": "planted_slow_read", "slow-forward": "planted_slow_forward"}[fault]
     finding = report["findings"][0]
     assert (finding["kind"], finding["rank"], finding["function"]) == ("straggler", 1, function), finding
-    assert "since_step" not in finding and report["lost"] == 0
+    # The worker may have had batches ready when recording began.
+    assert "since_step" not in finding or (fault == "slow-loader" and finding["since_step"] <= 3)
+    assert report["lost"] == 0
     assert [(rank["rank"], rank["workers"]) for rank in report["ranks"]] == [(0, 1), (1, 1)]
     assert abs(report["ranks"][0]["steps"] - report["ranks"][1]["steps"]) <= 2
 

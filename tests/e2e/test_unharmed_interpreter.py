@@ -74,9 +74,9 @@ def test_shutdown_with_daemon_threads_and_finalizers(session, version):
         sys.exit(3)
     """,
     )
-    # Up to 3.10, a daemon thread that waits for the GIL reads its freed state, and under -X dev can crash Python alone.
-    options = [] if version in ("3.9", "3.10") else ["-X", "dev"]
-    assert unharmed(session, python(version), *options, script, code=3, env=WAIT) == "finalized"
+    # On 3.10 a race decides whether such a thread outlives the interpreter, one time in ten.
+    for _ in range(30 if version == "3.10" else 1):
+        assert unharmed(session, python(version), "-X", "dev", script, code=3, env=WAIT) == "finalized"
     assert recorded_calls(session)["work"] == 2
 
 
