@@ -152,7 +152,7 @@ def launches():
         call_ns = statistics.median(
             added(take_turns({name: jobs[name] for name in ("bare", "call")}, 25, "cpu"), "call")
         )
-        figures = take_turns({name: jobs[name] for name in ("idle tool", "control", "launch")}, 15, "process")
+        figures = take_turns({name: jobs[name] for name in ("idle tool", "control", "launch")}, 60, "process")
     print("Work for one launch and its kernel record, on the simulator, beyond a tool that does nothing")
     show("control", added(figures, "control", "idle tool"), " ns")
     show("libprof", added(figures, "launch", "idle tool"), " ns")

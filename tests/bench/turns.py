@@ -25,6 +25,12 @@ class Contestant:
     workload: str = ""  # where it is not the contest's own
 
 
+def padding():
+    """The environment decides where Python's objects lie in memory, and a few layouts make every call 4 % slower.
+    Without this, a contestant would keep one layout in all of its processes."""
+    return {f"PADDING_{number}": "x" * random.randrange(1000) for number in range(random.randrange(30))}
+
+
 class Job:
     """The processes of one contestant."""
 
@@ -40,7 +46,7 @@ class Job:
         ranks = [{**group, "RANK": rank} for rank in "01"] if workload == "fsdp" else [{}]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
         command = [python, WORKER, workload, contestant.tool]
-        self.processes = [subprocess.Popen(command, env={**env, **rank}, **pipes) for rank in ranks]
+        self.processes = [subprocess.Popen(command, env={**env, **rank, **padding()}, **pipes) for rank in ranks]
 
     def turn(self, rounds=1):
         """Nanoseconds for one unit of work, by the wall clock and by the working thread's."""
