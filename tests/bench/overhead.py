@@ -12,7 +12,20 @@ import time
 from pathlib import Path
 
 from measure import CACHE, ROOT, free_port
-from turns import PRELOAD, PYTHONS, Contestant, added, ratios, report_of, show, started, take_turns, version_of
+from turns import (
+    PRELOAD,
+    PYTHONS,
+    Contestant,
+    added,
+    all_turns,
+    by_clock,
+    ratios,
+    report_of,
+    show,
+    started,
+    take_turns,
+    version_of,
+)
 
 SIMULATOR = {"CUDASIM_SHUFFLE": "0"}
 IDLE_TOOL = {"CUDA_INJECTION64_PATH": str(ROOT / "build" / "bench" / "idle_tool.so")}
@@ -148,15 +161,19 @@ def launches():
         "control": Contestant(env={**SIMULATOR, **IDLE_TOOL}),
         "launch": Contestant(env={**SIMULATOR, **PRELOAD}),
     }
-    with started(PYTHONS[0], "launches", contestants) as jobs:
-        call_ns = statistics.median(
-            added(take_turns({name: jobs[name] for name in ("bare", "call")}, 25, "cpu"), "call")
-        )
-        figures = take_turns({name: jobs[name] for name in ("idle tool", "control", "launch")}, 60, "process")
+    medians = collections.defaultdict(list)
+    for _ in range(12):
+        with started(PYTHONS[0], "launches", contestants) as jobs:
+            turns = all_turns(jobs, 10)
+        by_thread, by_process = by_clock(turns, "cpu"), by_clock(turns, "process")
+        call, launch = added(by_thread, "call"), added(by_process, "launch", "idle tool")
+        medians["control"].append(statistics.median(added(by_process, "control", "idle tool")))
+        medians["launch"].append(statistics.median(launch))
+        medians["calls"].append(statistics.median(launch) / statistics.median(call))
     print("Work for one launch and its kernel record, on the simulator, beyond a tool that does nothing")
-    show("control", added(figures, "control", "idle tool"), " ns")
-    show("libprof", added(figures, "launch", "idle tool"), " ns")
-    show("in Python calls", [value / call_ns for value in added(figures, "launch", "idle tool")], target=10)
+    show("control", medians["control"], " ns")
+    show("libprof", medians["launch"], " ns")
+    show("in Python calls", medians["calls"], target=10)
 
 
 def sustained():

@@ -78,13 +78,22 @@ def started(python, workload, contestants):
             job.end()
 
 
-def take_turns(jobs, rounds, clock):
-    """Each job's figure in each round, by the "wall" or the "cpu" clock."""
-    figures = {name: [] for name in jobs}
+def all_turns(jobs, rounds):
+    """Each job's figures in each round, by every clock."""
+    turns = {name: [] for name in jobs}
     for _ in range(rounds):
         for name in random.sample(list(jobs), len(jobs)):
-            figures[name].append(jobs[name].turn()[clock])
-    return figures
+            turns[name].append(jobs[name].turn())
+    return turns
+
+
+def by_clock(turns, clock):
+    """The clock is "wall", the thread's "cpu", or the whole "process"'s."""
+    return {name: [turn[clock] for turn in each] for name, each in turns.items()}
+
+
+def take_turns(jobs, rounds, clock):
+    return by_clock(all_turns(jobs, rounds), clock)
 
 
 def ratios(figures, name, baseline="bare"):
