@@ -48,7 +48,7 @@ def calls():
     }
     for python in PYTHONS:
         medians = collections.defaultdict(list)
-        for _ in range(30):
+        for _ in range(60):
             with started(python, "calls", {**BASICS, **idle, "VizTracer": Contestant("VizTracer")}) as jobs:
                 jobs["VizTracer"].turn(25)  # until its buffer has been filled once, it also pays for new pages
                 figures = take_turns(jobs, 15, "cpu")
