@@ -115,3 +115,11 @@ def test_pythons_around_the_training_are_no_attempts(session):
     report = session.report()
     assert [attempt["steps"] for attempt in report["attempts"]] == [5, 7]
     assert (report["script"], [rank["steps"] for rank in report["ranks"]]) == ("job.py", [7])
+
+
+@pytest.mark.parametrize("since", [37, 50, 61])
+def test_a_line_that_became_slow_costs_what_the_verdict_says(session, since):
+    report = session.report(generate(session.folder / "run", ranks=4, steps=100, straggler=1, straggler_since=since))
+    finding, line = report["findings"][0], report["lines"][0]
+    assert finding["function"] == line["function"] == "read_shard"
+    assert line["work_ms"] == pytest.approx(finding["cost_ms"], rel=0.05)

@@ -16,6 +16,7 @@ struct finding {
     const char *function, *file;          /* NULL if unknown */
     uint32_t line;
     double cost_ns; /* per step; 0 if unknown */
+    bool lasts;     /* from since_step to the last selected step */
     bool ends_job;  /* a hang or a death comes before any cost */
     bool is_aside;  /* worth knowing, but no fault of the job's */
     bool is_repeat; /* an earlier finding has told it as its cause */

@@ -165,6 +165,7 @@ static const char *find_onset(struct finding *finding, struct subject *subject, 
     if (!rise || after_ns <= 4 * before_ns)
         return "";
     finding->since_step = subject->steps.first += (uint32_t)rise;
+    finding->lasts = true;
     finding->cost_ns *= after_ns / mean_ns;
     return phrase(" since step %u", subject->steps.first);
 }

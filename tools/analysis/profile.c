@@ -43,6 +43,19 @@ struct scope selected_scope(const struct job *job, const struct member *member)
                          selection->end_step);
 }
 
+struct sides sides_of_change(const struct rank *rank, uint32_t onset)
+{
+    struct sides sides = {scope_in_steps(rank->first_step, onset), scope_in_steps(onset, rank->end_step)};
+    const window_list *windows = process_windows(rank->process);
+    ARRAY_EACH (window, windows) {
+        if (window->first_step < onset && window->end_step > onset) {
+            sides.before.end_step = window->first_step > rank->first_step ? window->first_step : onset;
+            sides.after.first_step = window->end_step < rank->end_step ? window->end_step : onset;
+        }
+    }
+    return sides;
+}
+
 void totals_add(struct total *by_symbol, const struct process *process, struct scope scope)
 {
     const window_list *windows = process_windows(process);

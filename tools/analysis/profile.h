@@ -24,6 +24,14 @@ static inline uint32_t window_step_count(const struct window *window)
 /* The windows of a process that the job's selection of steps covers. */
 struct scope selected_scope(const struct job *job, const struct member *member);
 
+struct sides {
+    struct scope before, after;
+};
+
+/* A rank's selected steps on each side of a change. A window that straddles it would blur both, so it counts for a side
+ * only where that has no other. */
+struct sides sides_of_change(const struct rank *rank, uint32_t onset);
+
 bool is_gpu_operation(const struct symbol *symbol);
 
 /* Adds to a table with a row for each of the run's symbols. A function's modules are counted with the function. */

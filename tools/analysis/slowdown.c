@@ -20,20 +20,13 @@ static bool is_explained(const findings *list, uint32_t step, double cost_ns)
     return false;
 }
 
-/* The line that has grown most. Windows that straddle the change count for neither side. */
+/* The line that has grown most. */
 static struct cause find_growth(const struct rank *rank, uint32_t onset, int measure)
 {
-    uint32_t before_end = onset, after_first = onset;
-    const window_list *windows = process_windows(rank->process);
-    ARRAY_EACH (window, windows) {
-        if (window->first_step < onset && window->end_step > onset) {
-            before_end = window->first_step > rank->first_step ? window->first_step : onset;
-            after_first = window->end_step < rank->end_step ? window->end_step : onset;
-        }
-    }
+    struct sides sides = sides_of_change(rank, onset);
     struct sites before = {0}, after = {0};
-    sites_add(&before, rank->process, scope_in_steps(rank->first_step, before_end));
-    sites_add(&after, rank->process, scope_in_steps(after_first, rank->end_step));
+    sites_add(&before, rank->process, sides.before);
+    sites_add(&after, rank->process, sides.after);
     struct cause cause = cause_find(&after, after.steps, &before, measure);
     ARRAY_FREE(&before.list);
     ARRAY_FREE(&after.list);
@@ -107,6 +100,7 @@ void find_slowdown(const struct job *job, findings *list)
 
     struct finding *finding = finding_add(list, "slowdown", NULL);
     finding->since_step = onset;
+    finding->lasts = true;
     finding->cost_ns = after_ns - before_ns;
     finding_say(finding, "SLOW since step %u: %s -> %s.", onset, phrase_duration(before_ns), phrase_duration(after_ns));
     explain(job, finding, onset);

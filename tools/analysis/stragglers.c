@@ -232,6 +232,7 @@ static void add_straggler(const struct comparison *all, struct suspicion suspici
     struct finding *finding = finding_add(list, "straggler", rank);
     finding->cost_ns = episode.mean;
     finding->since_step = episode.first ? (int64_t)steps.first : -1;
+    finding->lasts = steps.end == all->steps.end;
     finding_blame_site(finding, &cause.site);
     double last_share = share_of_collectives_last(rank->process, steps);
     finding_say(finding, "SLOW%s. Rank %u %s.", change_text(all, rank->process, episode), rank->number,

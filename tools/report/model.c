@@ -41,9 +41,12 @@ static void add_lines(struct report *report, const struct rank *rank)
     const struct rank *blamed = first && !first->ends_job ? first->rank : NULL;
     uint32_t first_step =
         blamed && first->since_step > rank->first_step ? (uint32_t)first->since_step : rank->first_step;
-    if (blamed ? rank == blamed : rank->is_selected)
-        sites_add(&report->lines, rank->process,
-                  rank->process->steps.count ? scope_in_steps(first_step, rank->end_step) : WHOLE_RUN);
+    if (blamed ? rank != blamed : !rank->is_selected)
+        return;
+    struct scope scope = rank->process->steps.count ? scope_in_steps(first_step, rank->end_step) : WHOLE_RUN;
+    if (first_step > rank->first_step && first->lasts)
+        scope = sides_of_change(rank, first_step).after;
+    sites_add(&report->lines, rank->process, scope);
 }
 
 /* All that comes from windows, in one pass over the hosts. */
