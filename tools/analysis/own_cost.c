@@ -3,7 +3,7 @@
 #include "collector/timeline/text.h"
 
 /* Timing a hook would double its cost, so these come from docs/performance.md. A call is two events. */
-static const double EVALUATOR_EVENT_NS = 20, MONITORING_EVENT_NS = 27, LAUNCH_NS = 460;
+static const double EVALUATOR_EVENT_NS = 29, MONITORING_EVENT_NS = 38, LAUNCH_NS = 470;
 
 static double hooks_ns(const struct process *process)
 {
