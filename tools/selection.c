@@ -257,5 +257,7 @@ struct job *selection_open(struct selection selection, int count, char **names)
     job->given_runs = "";
     for (int i = 0; i < count; i++)
         job->given_runs = phrase("%s %s", job->given_runs, phrase_shell_word(names[i]));
+    if (job->attempt + 1 < job->attempts.count)
+        job->given_runs = phrase("%s --attempt %zu", job->given_runs, job->attempt + 1);
     return job;
 }

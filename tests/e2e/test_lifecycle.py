@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -80,6 +81,10 @@ def test_a_named_run_is_reopened_as_a_new_attempt(session):
     assert set(calls(newest, "job.py")) == {"<module>", "second"}
     assert set(calls(earlier, "job.py")) == {"<module>", "first"}
     assert "attempt 2 of 2" in session.prof("report").stdout
+
+    advice = re.findall(r"prof (.*)", session.prof("report", "mine", "--attempt", 1).stdout.partition("\nNext")[2])
+    assert advice == ["stacks mine --attempt 1", "export mine --attempt 1 -o trace.pftrace"]
+    assert "attempt" not in session.prof("report", "mine").stdout.partition("\nNext")[2]
 
 
 def test_a_collector_started_by_hand_keeps_jobs_apart(session):

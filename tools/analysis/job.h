@@ -85,7 +85,7 @@ struct job {
     size_t attempt;                 /* the one shown */
     enum job_state state;
     const char *script;
-    const char *given_runs; /* how to name this run on a command line: each word after a space */
+    const char *given_runs; /* how to name this attempt on a command line: each word after a space */
     uint32_t world_size;
 
     ARRAY(struct member) members;

@@ -48,12 +48,14 @@ static void write_header(const struct report *report, FILE *out)
                                                            : phrase(", step %u", steps));
     terminal_line(out, "%s  %*s lost", left, (int)minus_or_zero(WIDTH - 7, strlen(left)),
                   phrase_count(report->losses.lost, "record"));
+    const char *opening = phrase("This is attempt %zu of %zu. ", job->attempt + 1, job->attempts.count);
     ARRAY_EACH (attempt, &job->attempts) {
         size_t index = (size_t)(attempt - job->attempts.items);
-        if (index != job->attempt && index + MAX_FINDINGS >= job->attempts.count)
-            terminal_line(out, "This is attempt %zu of %zu. Attempt %zu %s after %s: see --attempt %zu",
-                          job->attempt + 1, job->attempts.count, index + 1, JOB_STATE_NAMES[attempt->state],
-                          phrase_count(attempt->steps, "step"), index + 1);
+        if (index == job->attempt || index + MAX_FINDINGS < job->attempts.count)
+            continue;
+        terminal_line(out, "%sAttempt %zu %s after %s: see --attempt %zu", opening, index + 1,
+                      JOB_STATE_NAMES[attempt->state], phrase_count(attempt->steps, "step"), index + 1);
+        opening = "";
     }
 }
 
