@@ -50,6 +50,7 @@ enum note_type {
     NOTE_OPTIMIZER,    /* identity of the optimizer that the innermost frame steps */
     NOTE_EXCEPTION,    /* name and line that raised it; type and message. It left the outermost user frame */
     NOTE_NATIVE_STACK, /* up to LIMIT_RECORD_ARGS names, outermost first, under the innermost frame. May repeat */
+    NOTE_UNWIND,       /* The innermost frame is about to end by an exception */
     NOTE_TYPE_COUNT,
 };
 

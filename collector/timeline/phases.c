@@ -212,13 +212,15 @@ static void exit_marker(struct timeline *timeline, struct thread *thread, const 
         if (frame[-1].context & IN_BACKWARD)
             break;
         collectives_backward_ends(timeline, thread, frame);
-        if (thread->stepper.stepped_in_backward && !timeline->step_marker[0])
+        if (thread->stepper.stepped_in_backward && !timeline->step_marker[0] && !frame->has_raised)
             steps_end_now(timeline, thread);
         break;
     case MARKER_OPTIMIZER_STEP:
         if (!thread->stepper.optimizer_is_known)
             break;
-        if (frame->context & IN_BACKWARD)
+        if (frame->has_raised)
+            steps_interrupt(thread);
+        else if (frame->context & IN_BACKWARD)
             thread->stepper.stepped_in_backward = true;
         else
             steps_optimizer_ends(timeline, thread);
@@ -238,6 +240,8 @@ static void exit_marker(struct timeline *timeline, struct thread *thread, const 
         if (timeline->open_stage)
             timeline->open_stage->total_ns += thread->now - frame->entered_ns;
         timeline->open_stage = NULL;
+        if (frame->has_raised)
+            steps_interrupt(thread);
         steps_finish(timeline, thread);
         break;
     default:
@@ -251,7 +255,7 @@ void phases_exit(struct timeline *timeline, struct thread *thread, struct frame 
     steps_settle(timeline, thread);
     if (!(caller->context & contexts_that_mute(frame->name->marker)))
         exit_marker(timeline, thread, frame);
-    if (frame->context & ~caller->context & IN_NAMED_STEP)
+    if ((frame->context & ~caller->context & IN_NAMED_STEP) && !frame->has_raised)
         steps_end_now(timeline, thread);
     gpu_log_host(timeline, thread, thread->now, caller, caller->node);
 }

@@ -31,6 +31,7 @@ struct frame {
     uint16_t context;
     uint8_t phase;
     bool is_marked;    /* phases.c has something to do when it ends */
+    bool has_raised;   /* an exception is ending it */
     bool is_outermost; /* of its function on this stack: recursion counts once in a total */
     bool seen;         /* the observer's own */
 };
@@ -190,6 +191,7 @@ void steps_switch_mode(struct timeline *timeline, struct thread *thread, bool to
 void steps_optimizer_begins(struct timeline *timeline, struct thread *thread, uint64_t optimizer);
 void steps_optimizer_ends(struct timeline *timeline, struct thread *thread);
 void steps_end_now(struct timeline *timeline, struct thread *thread);
+void steps_interrupt(struct thread *thread);
 void steps_finish(struct timeline *timeline, struct thread *thread);
 bool steps_preview(const struct timeline *timeline, Pb__Step *step, struct pool *pool);
 int32_t steps_index_at(const struct timeline *timeline, uint64_t time_ns);

@@ -186,6 +186,16 @@ void steps_optimizer_ends(struct timeline *timeline, struct thread *thread)
         commit_pending_end(timeline, thread);
 }
 
+/* An exception or a death has come. Unless every optimizer had finished, the step has not ended. */
+void steps_interrupt(struct thread *thread)
+{
+    struct stepper *stepper = &thread->stepper;
+    if (all_optimizers_have_stepped(stepper) && !(top_frame(thread)->context & IN_OPTIMIZER_STEP))
+        return;
+    stepper->end_is_pending = false;
+    stepper->optimizers_stepped = 0;
+}
+
 static void begin_iteration(struct stepper *stepper)
 {
     stepper->at_iteration = stepper->account;

@@ -209,6 +209,7 @@ static void take_exception(struct timeline *timeline, struct thread *thread, con
     /* Python's own start-up and shut-down raise and catch from C, with no frame outside. */
     if (!is_main || hides_better_one || origin->origin == PB__ORIGIN__ORIGIN_RUNTIME)
         return;
+    steps_interrupt(thread);
     struct pool pool = {0};
     Pb__Exception exception = PB__EXCEPTION__INIT;
     exception.text = pool_keep(&pool, text_from_bytes(note->text, note->text_length));
@@ -270,6 +271,9 @@ __attribute__((noinline)) static bool apply_note(struct timeline *timeline, stru
     case NOTE_EXCEPTION:
         take_exception(timeline, thread, note);
         break;
+    case NOTE_UNWIND:
+        top_frame(thread)->has_raised = true;
+        break;
     case NOTE_NATIVE_STACK:
         for (unsigned i = 0; i < note->arg_count && thread->native_frames.count < MAX_NATIVE_FRAMES; i++) {
             struct name *name = use_name(timeline, note->args[i]);
@@ -329,6 +333,8 @@ void timeline_finish(struct timeline *timeline, uint64_t end_ns, bool died)
         if (!*thread)
             continue;
         advance(timeline, *thread, end_ns);
+        if (died)
+            steps_interrupt(*thread);
         end_thread(timeline, *thread);
     }
     ranges_close_started(timeline, end_ns);

@@ -84,11 +84,14 @@ __attribute__((noinline)) static py_object *evaluate_unhooked(py_thread *thread,
     return result;
 }
 
-__attribute__((noinline)) static void record_pending_exception(struct writer *writer)
+__attribute__((noinline)) static void record_unwind(struct writer *writer, const py_object *code)
 {
-    struct saved_error pending = python_error_save();
-    exception_record(writer, pending.type, pending.value, pending.traceback);
-    python_error_restore(pending);
+    if (exception_is_escaping(writer)) {
+        struct saved_error pending = python_error_save();
+        exception_record(writer, pending.type, pending.value, pending.traceback);
+        python_error_restore(pending);
+    }
+    frames_unwind(writer, code);
 }
 
 static py_object *evaluate(py_thread *thread, py_frame *frame, int throwing)
@@ -122,8 +125,8 @@ static py_object *evaluate(py_thread *thread, py_frame *frame, int throwing)
     writer = recorder_writer();
     if (!writer)
         return result;
-    if (!result && exception_is_escaping(writer))
-        record_pending_exception(writer);
+    if (!result)
+        record_unwind(writer, code);
     if (!frames_exit(writer, code))
         frames_exit_slowly(writer, code, thread_frame(thread));
     return result;

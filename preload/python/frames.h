@@ -52,6 +52,14 @@ static inline uint16_t frames_calling_line(struct writer *writer, py_frame *call
 /* For a frame that is too deep to be kept, or is not the writer's innermost. `caller` need not be visible. */
 void frames_exit_slowly(struct writer *writer, const py_object *code, py_frame *caller);
 
+/* Comes just before the exit of a frame that an exception ends. */
+static inline void frames_unwind(struct writer *writer, const py_object *code)
+{
+    const struct open_frame *top = frames_top(writer);
+    if (top && top->identity == code)
+        writer_note(writer, NOTE_UNWIND, NULL, 0, NULL, 0);
+}
+
 /* Returns false if this exit is one for frames_exit_slowly(). */
 static inline bool frames_exit(struct writer *writer, const py_object *code)
 {

@@ -53,11 +53,14 @@ static py_object *on_return(py_object *self, py_object *const *args, size_t coun
 static py_object *on_unwind(py_object *self, py_object *const *args, size_t count, py_object *keywords)
 {
     struct writer *writer = recorder_writer();
-    if (writer && !writer->in_hook && exception_is_escaping(writer)) {
+    if (!writer || writer->in_hook)
+        return py.none;
+    if (exception_is_escaping(writer)) {
         struct saved_error saved = python_error_save();
         exception_record(writer, NULL, args[2], NULL);
         python_error_restore(saved);
     }
+    frames_unwind(writer, args[0]);
     return on_return(self, args, count, keywords);
 }
 

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from harness import PROGRAMS, environment, line_of
+from harness import PROGRAMS, environment, line_of, python
 
 SCRIPT = PROGRAMS / "training_loops.py"
 STEPS, PAUSE_MS = 6, 50
@@ -73,6 +73,33 @@ def test_every_loop_under_sys_monitoring(session):
 def test_every_loop_on_the_oldest_torch(session):
     names = [name for name in LOOPS if name != "skipped_step"]  # its GradScaler works only on a GPU
     check_loops(session, environment("old-torch-3.10") / "bin" / "python", names)
+
+
+@pytest.mark.parametrize("venv", ["venv", pytest.param("venv-3.12", marks=pytest.mark.long)])
+def test_a_step_that_fails_is_not_counted(session, venv):
+    places = ["in_optimizer", "between_optimizers", "in_second_optimizer", "after_an_optimizer_in_backward"]
+    places += ["in_lightning", "between_lightnings_optimizers"]
+    steps = {f"{place}:{how}": 3 for place in places for how in ("raise", "kill")}
+    steps.update({"caught:raise": STEPS - 1, "caught_in_second_optimizer:raise": STEPS - 1})
+    done = session.run(environment(venv) / "bin" / "python", PROGRAMS / "failing_loops.py", *steps)
+    assert done.stderr.count("\nMemoryError: planted") == len(places), done.stderr
+    assert {case: rank["steps"] for case, rank in zip(steps, session.report()["ranks"])} == steps
+
+
+@pytest.mark.parametrize("version", ["3.9", "3.11", "3.12", "3.14"])
+def test_a_named_function_that_raises_dies_in_its_own_step(session, version):
+    source = """
+        def advance(step):
+            try: (lambda: {}[step])()
+            except KeyError: pass
+            if step == 4: raise ValueError("bad shard")
+        for step in range(7): advance(step)
+    """
+    session.python(source, interpreter=python(version), env={"LIBPROF_STEP": "advance"}, code=1)
+    report = session.report()
+    (death,) = report["findings"]
+    assert (report["ranks"][0]["steps"], death["since_step"], death["line"]) == (4, 4, 4)
+    assert death["text"].startswith("DIED in step 4. Rank 0 raised an exception. ValueError: bad shard")
 
 
 @pytest.mark.parametrize("marker", ["advance", "Engine.advance", "adv*"])

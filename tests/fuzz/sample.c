@@ -122,6 +122,7 @@ Pb__Batch *sample_batch(int steps)
     enter(COLLECT);
     NOTE(NOTE_STACK_CUT, NULL, 2);
     NOTE(NOTE_EXCEPTION, "ValueError: no", TRAIN, 12);
+    NOTE(NOTE_UNWIND, NULL, 0);
     enter(ALL_REDUCE);
     NOTE(NOTE_SAMPLE, NULL, 30, 1);
     return &builder.batch;
