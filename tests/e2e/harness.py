@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 LIBRARY, PROF, PROFD = BUILD / "libprof.so", BUILD / "prof", BUILD / "profd"
 WORKLOADS = ROOT / "tests" / "workloads"
+FIXTURES = ROOT / "tests" / "fixtures"
 PROGRAMS = Path(__file__).parent / "programs"
 SHARED = ROOT.parent / "shared"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "libprof"

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from browser import Browser, Page
 from generated import generate
-from harness import BUILD, PROF, ROOT, WORKLOADS, line_of, perfetto, python, shared, torchrun
+from harness import BUILD, FIXTURES, PROF, WORKLOADS, line_of, perfetto, python, shared, torchrun
 from pytest import approx
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!--<script>&amp;</pre>{{nonce}}"
@@ -292,7 +292,7 @@ def test_a_job_without_steps_and_one_that_is_running(session, show):
 
 
 def test_the_first_stored_format(show):
-    assert show(ROOT / "tests" / "fixtures" / "format-1").texts(".finding.first")
+    assert show(FIXTURES / "format-1" / "gpu").texts(".finding.first")
 
 
 def test_real_kernels_lie_under_their_modules(session, show):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from attaching import own_threads
-from harness import PROF, PROFD, ROOT, calls, line_of, perfetto, python, wait_for
+from harness import FIXTURES, PROF, PROFD, calls, line_of, perfetto, python, wait_for
 from isolation import complaints, container, wait_until_listening
 from s3 import S3
 
@@ -290,7 +290,7 @@ def test_prof_run_reports_from_the_bucket_and_a_folder_lists_its_runs(session, b
 
 @pytest.mark.long
 def test_a_local_run_that_was_copied_into_a_bucket_opens(bucket):
-    bucket.server.aws("s3", "cp", "--recursive", ROOT / "tests" / "fixtures" / "format-1", f"{bucket.url}/old")
+    bucket.server.aws("s3", "cp", "--recursive", FIXTURES / "format-1" / "gpu", f"{bucket.url}/old")
     assert bucket.report()["ranks"][0]["steps"] == 5
     bucket.prof("export", "old", "-o", "old.pftrace")
     assert perfetto(bucket.session.folder / "old.pftrace", "SELECT count(*) FROM slice WHERE name = 'gemm'") == [

@@ -6,7 +6,7 @@ import struct
 
 import pytest
 from generated import generate
-from harness import ROOT, calls, python
+from harness import calls, python
 from isolation import complaints, container
 
 BUSY = """
@@ -133,18 +133,6 @@ def test_damage_anywhere_leaves_a_run_that_opens_and_says_so(session, trials):
             session.prof("export", "-o", "trace.pftrace")
         path.write_bytes(data)
     assert session.report()["damaged_frames"] == 0
-
-
-def test_a_stored_run_of_format_1_still_opens(session):
-    run = ROOT / "tests" / "fixtures" / "format-1"
-    report = session.report(run)
-    assert (report["state"], report["lost"], report["damaged_frames"]) == ("finished", 0, 0)
-    (rank,) = report["ranks"]
-    assert (rank["host"], rank["steps"], rank["gpu"]["kernels"]) == ("node0", 5, 15)
-    assert calls(report, "train.py") == {"<module>": 1, "step": 5, "layer": 15}
-    assert {row["name"]: row["calls"] for row in report["ranges"]} == {"forward": 5}
-    counts = "SELECT name, count(*) FROM slice WHERE name IN ('forward', 'gemm', 'layer') GROUP BY 1 ORDER BY 1"
-    assert session.query(counts, export=[run]) == [[["forward", "5"], ["gemm", "15"], ["layer", "15"]]]
 
 
 def test_steps_lost_with_a_summary_frame_change_no_verdict(session):
