@@ -6,7 +6,7 @@
 #include "collector/store/layout.h"
 #include "collector/store/s3.h"
 #include "collector/store/upload.h"
-#include "collector/timeline/text.h"
+#include "collector/timeline/message.h"
 #include "proto/clock.h"
 #include "proto/fields.h"
 #include "proto/framing.h"

@@ -5,6 +5,7 @@
 
 #include "collector/server/run_clock.h"
 #include "collector/server/server.h"
+#include "collector/timeline/message.h"
 #include "collector/timeline/text.h"
 #include "proto/fields.h"
 #include "proto/framing.h"
@@ -190,7 +191,8 @@ int client_take_names(struct client *client, uint32_t offset, const uint8_t *tab
             return -EBADMSG;
         if ((size_t)size > left)
             break;
-        Pb__Name *name = pb__name__unpack(NULL, (size_t)size - FRAMING_BYTES, bytes + taken + FRAMING_BYTES);
+        Pb__Name *name =
+            message_unpack(&pb__name__descriptor, NULL, (size_t)size - FRAMING_BYTES, bytes + taken + FRAMING_BYTES);
         /* Tables are indexed by id, so one name with a huge id would cost as much as millions. */
         error =
             name && name->id <= ++client->name_count ? timeline_define(client->recording->timeline, name) : -EBADMSG;

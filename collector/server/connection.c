@@ -8,6 +8,7 @@
 
 #include "collector/server/run_clock.h"
 #include "collector/server/server.h"
+#include "collector/timeline/message.h"
 #include "proto/framing.h"
 #include "proto/passing.h"
 #include "proto/scratch.h"
@@ -151,9 +152,10 @@ static size_t take_messages(struct connection *connection, const uint8_t *bytes,
         if (size >= 0 && (size_t)size > length - offset)
             break;
         ProtobufCAllocator allocator = scratch_allocator(&scratch);
-        Pb__ToCollector *message = size < 0 ? NULL
-                                            : pb__to_collector__unpack(&allocator, (size_t)size - FRAMING_BYTES,
-                                                                       bytes + offset + FRAMING_BYTES);
+        Pb__ToCollector *message = size < 0
+                                       ? NULL
+                                       : message_unpack(&pb__to_collector__descriptor, &allocator,
+                                                        (size_t)size - FRAMING_BYTES, bytes + offset + FRAMING_BYTES);
         connection->is_done = !client_take_message(connection, message) && !connection->is_refused;
         scratch = unused;
         offset += size < 0 ? 0 : (size_t)size;

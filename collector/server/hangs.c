@@ -4,6 +4,7 @@
 
 #include "collector/server/server.h"
 #include "collector/timeline/culprit.h"
+#include "collector/timeline/message.h"
 #include "collector/timeline/text.h"
 #include "proto/clock.h"
 #include "proto/fields.h"

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "collector/server/server.h"
-#include "collector/timeline/text.h"
+#include "collector/timeline/message.h"
 #include "proto/framing.h"
 
 /* Reading a file gives SIGBUS once it has shrunk, and so does a hole in one of huge pages when none is free. */
@@ -74,7 +74,7 @@ static void rescue_role(struct client *client)
     uint8_t *both = allocate(pb__status__get_packed_size(process->status) + sizeof role, 1);
     size_t length = pb__status__pack(process->status, both);
     memcpy(both + length, role + FRAMING_BYTES, (size_t)size - FRAMING_BYTES);
-    Pb__Status *merged = pb__status__unpack(NULL, length + (size_t)size - FRAMING_BYTES, both);
+    Pb__Status *merged = message_unpack(&pb__status__descriptor, NULL, length + (size_t)size - FRAMING_BYTES, both);
     free(both);
     message_free(merged ? process->status : NULL);
     process->status = merged ? merged : process->status;

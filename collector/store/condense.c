@@ -8,7 +8,7 @@
 
 #include "collector/store/spans.h"
 #include "collector/store/window_sum.h"
-#include "collector/timeline/text.h"
+#include "collector/timeline/message.h"
 #include "proto/fields.h"
 #include "proto/hash.h"
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <zstd.h>
 
+#include "collector/timeline/message.h"
 #include "proto/framing.h"
 #include "proto/hash.h"
 #include "proto/scratch.h"
@@ -83,8 +84,8 @@ static bool visit_records(const uint8_t *records, size_t length, struct frame_vi
             return false;
         struct scratch scratch = {unpacking, UNPACKING_BYTES};
         ProtobufCAllocator allocator = scratch_allocator(&scratch);
-        const Pb__Record *record =
-            pb__record__unpack(&allocator, (size_t)size - FRAMING_BYTES, records + offset + FRAMING_BYTES);
+        const Pb__Record *record = message_unpack(&pb__record__descriptor, &allocator, (size_t)size - FRAMING_BYTES,
+                                                  records + offset + FRAMING_BYTES);
         if (!record)
             return false;
         visitor.record(visitor.context, record);

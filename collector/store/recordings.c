@@ -5,7 +5,7 @@
 
 #include "collector/store/split.h"
 #include "collector/store/state.h"
-#include "collector/timeline/text.h"
+#include "collector/timeline/message.h"
 #include "proto/clock.h"
 #include "proto/fields.h"
 

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "collector/store/summaries.h"
+#include "collector/timeline/message.h"
 #include "collector/timeline/text.h"
 #include "proto/fields.h"
 

@@ -1,7 +1,7 @@
 /* Turning summary records into the structures of run.h. A record may hold anything. */
 #include "collector/store/run.h"
 
-#include "collector/timeline/text.h"
+#include "collector/timeline/message.h"
 
 /* Steps are kept by index, so those that an index skips take memory too. This many may be skipped in a run. */
 enum {

@@ -11,6 +11,7 @@
 #include "collector/store/seek.h"
 #include "collector/store/split.h"
 #include "collector/store/state.h"
+#include "collector/timeline/message.h"
 #include "collector/timeline/text.h"
 #include "proto/clock.h"
 #include "proto/fields.h"

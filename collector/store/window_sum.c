@@ -2,8 +2,8 @@
 
 #include <uthash.h>
 
+#include "collector/timeline/message.h"
 #include "collector/timeline/pool.h"
-#include "collector/timeline/text.h"
 #include "proto/fields.h"
 #include "proto/record.h"
 

@@ -1,6 +1,7 @@
 /* Collectives, as Python calls and as NCCL kernels. Matching them across ranks is left to the reader of the run. */
 #include <inttypes.h>
 
+#include "collector/timeline/message.h"
 #include "collector/timeline/state.h"
 #include "collector/timeline/text.h"
 #include "proto/fields.h"

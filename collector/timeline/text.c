@@ -44,23 +44,3 @@ bool text_ends_with(const char *text, const char *suffix)
     size_t length = strlen(text), suffix_length = strlen(suffix);
     return length >= suffix_length && strcmp(text + length - suffix_length, suffix) == 0;
 }
-
-void *message_copy(const void *message)
-{
-    const ProtobufCMessage *original = message;
-    if (!original)
-        return NULL;
-    uint8_t *packed = allocate(protobuf_c_message_get_packed_size(original), 1);
-    size_t length = protobuf_c_message_pack(original, packed);
-    ProtobufCMessage *copy = protobuf_c_message_unpack(original->descriptor, NULL, length, packed);
-    free(packed);
-    if (!copy)
-        errx(EXIT_FAILURE, "out of memory");
-    return copy;
-}
-
-void message_free(void *message)
-{
-    if (message)
-        protobuf_c_message_free_unpacked(message, NULL);
-}

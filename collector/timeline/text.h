@@ -1,4 +1,4 @@
-/* Strings and messages that the caller frees. */
+/* Strings that the caller frees. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
@@ -16,7 +16,3 @@ char *text_format(const char *format, ...) __attribute__((format(printf, 1, 2), 
 
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
-
-/* A deep copy, for message_free(). Both take NULL. */
-void *message_copy(const void *message);
-void message_free(void *message);

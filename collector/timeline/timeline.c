@@ -1,6 +1,7 @@
 /* Applying events: threads and their frames. This is the collector's hot loop. */
 #include <errno.h>
 
+#include "collector/timeline/message.h"
 #include "collector/timeline/state.h"
 #include "collector/timeline/text.h"
 #include "proto/fields.h"

@@ -126,6 +126,10 @@ LIES = {
     "name-offset": wire.names(wire.name(2), offset=1 << 20),
     "name-id": wire.names(wire.name((1 << 22) - 1), offset=len(wire.name())),
     "name-length": wire.names(struct.pack("<I", 1 << 20), offset=len(wire.name())),
+    "field-0-in-status": wire.framed(wire.field(4, wire.FIELD_ZERO)),
+    "field-0-in-batch": wire.framed(wire.field(3, wire.field(1, 0) + wire.FIELD_ZERO)),
+    "field-0-in-stack": wire.framed(wire.field(5, wire.field(1, b"") + wire.field(1, wire.FIELD_ZERO))),
+    "field-0-in-name": wire.names(wire.framed(wire.field(1, 2) + wire.FIELD_ZERO), offset=len(wire.name())),
     "millions-of-parts": wire.framed(wire.field(5, wire.field(1, b"") * 8_000_000)),
 }
 

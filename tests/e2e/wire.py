@@ -10,6 +10,7 @@ import zlib
 MESSAGE_LIMIT = 16 << 20
 BLOCK_WORDS, RING_BYTES, PAGE = 4096, 2048, 4096
 EXIT, ENTER_FIRST_NAME = 0, 1 << 2 | 1
+FIELD_ZERO = b"\x80\0\1"  # its number takes two bytes, which gets it past protobuf-c
 
 
 def varint(number):

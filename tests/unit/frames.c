@@ -134,11 +134,27 @@ START_TEST(a_frame_takes_no_more_than_the_limit)
     ARRAY_FREE(&builder.records);
 }
 
+START_TEST(a_frame_with_a_field_numbered_zero_is_damaged)
+{
+    /* A Record's length, and a field whose number takes two bytes: 0, or the unknown 15. */
+    uint8_t record[] = {3, 0, 0, 0, (uint8_t)(0x80 | _i * 15 << 3), 0, 1};
+    struct frame_builder builder = {.records = {record, sizeof record, sizeof record}};
+    int fd = memfd_create("frames", 0), counts[FRAME_COUNT] = {0};
+    long size = frame_write(&builder, 1, fd);
+    ck_assert_int_eq(pread(fd, file, sizeof file, 0), size);
+    struct frame_faults faults = {0};
+    frames_parse(file, (size_t)size, (struct frame_visitor){counts, NULL, count_record}, &faults);
+    bool is_zero = _i == 0;
+    ck_assert_int_eq(counts[0], !is_zero);
+    ck_assert_int_eq(faults.damaged, is_zero);
+}
+
 void add_frames_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_cut_at_any_byte_keeps_the_frames_before_it, 0, 3);
     tcase_add_loop_test(tests, any_flipped_bit_costs_its_own_frame_and_is_counted, 0, 2);
     tcase_add_test(tests, a_newer_frame_is_told_from_a_damaged_one);
     tcase_add_loop_test(tests, a_frame_that_lies_about_its_size_is_skipped, 0, 5);
+    tcase_add_loop_test(tests, a_frame_with_a_field_numbered_zero_is_damaged, 0, 2);
     tcase_add_test(tests, a_frame_takes_no_more_than_the_limit);
 }

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "collector/timeline/message.h"
 #include "collector/timeline/text.h"
 #include "proto/clock.h"
 #include "proto/standby_socket.h"
