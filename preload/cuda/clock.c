@@ -11,6 +11,7 @@ enum {
     TIGHT_READING_NS = 2000,
     SMALLEST_STEP_NS = 200000,
     MAX_DRIFT_DIVISOR = 1000, /* NTP slews by at most half of one part in this many */
+    TSC_STRAY_DIVISOR = 100,
     MAX_ERAS = 4,
     STEPS_OF_A_FOREIGN_RATE = 4,
 };
@@ -33,12 +34,19 @@ static uint64_t read_tsc(void)
     return clock_tick(true) << TSC_SHIFT;
 }
 
+/* CUPTI may interpolate between a tool's readings of the TSC, and so stray from it to either side. A clock that counts
+ * nanoseconds differs from it by a large factor. */
+static bool counts_tsc_ticks(uint64_t timestamp, uint64_t tsc)
+{
+    return (timestamp > tsc ? timestamp - tsc : tsc - timestamp) < NS_PER_S + tsc / TSC_STRAY_DIVISOR;
+}
+
 struct clock_reading gpu_clock_read(void)
 {
     struct clock_reading best = {.uncertainty_ns = UINT64_MAX};
     for (int i = 0; i < READ_ATTEMPTS && best.uncertainty_ns > TIGHT_READING_NS; i++) {
         uint64_t before = monotonic_ns(), tsc = read_tsc(), timestamp = 0;
-        if (cupti.get_timestamp(&timestamp) != RESULT_OK || timestamp - tsc + NS_PER_MS < NS_PER_S)
+        if (cupti.get_timestamp(&timestamp) != RESULT_OK || counts_tsc_ticks(timestamp, tsc))
             timestamp = 0;
         uint64_t elapsed = monotonic_ns() - before;
         if (elapsed < best.uncertainty_ns)

@@ -35,6 +35,7 @@
     X(INVALID_KIND_AT, 0)                                                                                              \
     X(FATAL_ERROR_AT, 0)                                                                                               \
     X(CLOCK_STEP_NS, 0)                                                                                                \
+    X(CALLBACK_DRIFT_PPM, 0)                                                                                           \
     X(GPU_CLOCK_SKEW_NS, 0)
 
 #define SIM_SWITCH_ID(name, initial) SIM_##name,
@@ -69,6 +70,12 @@ void *sim_allocate(size_t size);
 // The timeline is in nanoseconds of CLOCK_MONOTONIC, which all the ranks on a machine share.
 #define SIM_NEVER UINT64_MAX
 uint64_t sim_now(void);
+// One moment on the timeline and on another clock.
+struct sim_moment {
+    uint64_t time, other;
+};
+struct sim_moment sim_moment_on(uint64_t (*read_other)(void));
+double sim_rate_since(struct sim_moment since, uint64_t (*read_other)(void));
 void sim_sleep(uint64_t duration);
 void sim_start_thread(void *(*body)(void *));
 

@@ -78,7 +78,8 @@ def test_a_sync_is_waiting_and_not_work(training):
     assert waited_ms > 0 and training.report["ranks"][0]["phases_ms"]["gpu_wait"] > 0
 
 
-def test_torch_profiler_finds_cupti_free_and_leaves_its_clock_behind(session, python):
+@pytest.mark.parametrize("drift_ppm", [0, -5000])
+def test_torch_profiler_finds_cupti_free_and_leaves_its_clock_behind(session, python, drift_ppm):
     """Through ctypes, CUPTI's symbols are not libprof's, so only the Python entry can have made libprof let go."""
     run = simulate(
         session,
@@ -91,16 +92,18 @@ def test_torch_profiler_finds_cupti_free_and_leaves_its_clock_behind(session, py
             cuda.cupti.cuptiUnsubscribe(subscriber)
             cuda.kineto_start(subscribe=False)
             cuda.launch("during", count=7)
+            time.sleep(0.2)
             print(cuda.kineto_stop())
         wait_until_traced(period=3)
         cuda.launch("after", us=10_000)
         cuda.synchronize()
         """,
         python=python,
+        CALLBACK_DRIFT_PPM=drift_ppm,
     )
     assert run.stdout.split() == ["0", "7"]
     assert run.kernel_counts == {"before": 1, "after": 1} and run.losses == {}
-    assert run.gpu["compute_ms"] == approx(10.1, rel=0.05)
+    assert run.gpu["compute_ms"] == approx(10.1, rel=0.01)
     assert "stepped aside while torch.profiler ran" in run.not_seen
 
 

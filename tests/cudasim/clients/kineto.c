@@ -73,10 +73,10 @@ int kineto_start(bool subscribes)
     CUptiResult result = subscribes && !subscriber ? cuptiSubscribe(&subscriber, ignore, NULL) : CUPTI_SUCCESS;
     kernels = 0;
     memset(kineto_kernels, 0, sizeof kineto_kernels);
-    uint64_t time = sim_now(), ticks = read_ticks();
+    struct sim_moment start = sim_moment_on(read_ticks);
     if (result == CUPTI_SUCCESS)
         result = cuptiActivityRegisterTimestampCallback(read_ticks);
-    ticks_per_ns = (double)(read_ticks() - ticks) / (double)(sim_now() - time); // that call takes milliseconds
+    ticks_per_ns = sim_rate_since(start, read_ticks); // that call takes milliseconds
     if (result == CUPTI_SUCCESS)
         result = cuptiActivityRegisterCallbacks(request, complete);
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds && result == CUPTI_SUCCESS; i++)

@@ -12,20 +12,17 @@ static struct {
     double ticks_per_ns;
 } foreign;
 
-// The closest of several readings, since the thread can lose the processor between two of them.
+static uint64_t read_realtime(void)
+{
+    struct timespec real;
+    clock_gettime(CLOCK_REALTIME, &real);
+    return real.tv_sec * 1000000000ULL + real.tv_nsec;
+}
+
 __attribute__((constructor)) static void find_realtime_offset(void)
 {
-    uint64_t closest = SIM_NEVER;
-    for (int attempt = 0; attempt < 16; attempt++) {
-        struct timespec real;
-        uint64_t before = sim_now();
-        clock_gettime(CLOCK_REALTIME, &real);
-        uint64_t gap = sim_now() - before;
-        if (gap < closest) {
-            closest = gap;
-            realtime_offset = real.tv_sec * 1000000000LL + real.tv_nsec - (before + gap / 2);
-        }
-    }
+    struct sim_moment now = sim_moment_on(read_realtime);
+    realtime_offset = now.other - now.time;
 }
 
 uint64_t clock_convert(uint64_t time)
@@ -52,12 +49,12 @@ CUPTI_FUNCTION(cuptiActivityRegisterTimestampCallback, (CUpti_TimestampCallbackF
     REQUIRE_START();
     if (!funcTimestamp)
         return CUPTI_ERROR_INVALID_PARAMETER;
-    uint64_t time = sim_now(), ticks = funcTimestamp();
+    struct sim_moment start = sim_moment_on(funcTimestamp);
     sim_sleep(CALIBRATION_NS);
     pthread_mutex_lock(&cupti_lock);
-    foreign.ticks_per_ns = (double)(funcTimestamp() - ticks) / (double)(sim_now() - time);
-    foreign.time = time;
-    foreign.ticks = ticks;
+    foreign.ticks_per_ns = sim_rate_since(start, funcTimestamp) * (1 + (double)SIM_SWITCH(CALLBACK_DRIFT_PPM) / 1e6);
+    foreign.time = start.time;
+    foreign.ticks = start.other;
     foreign.read = funcTimestamp;
     pthread_mutex_unlock(&cupti_lock);
     return CUPTI_SUCCESS;

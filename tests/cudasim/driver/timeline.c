@@ -29,6 +29,27 @@ uint64_t sim_now(void)
     return now.tv_sec * 1000000000ULL + now.tv_nsec;
 }
 
+// The closest of several readings, since the thread can lose the processor, or miss the cache, in the middle of one.
+struct sim_moment sim_moment_on(uint64_t (*read_other)(void))
+{
+    struct sim_moment best = {0};
+    uint64_t closest = SIM_NEVER;
+    for (int attempt = 0; attempt < 16; attempt++) {
+        uint64_t before = sim_now(), other = read_other(), gap = sim_now() - before;
+        if (gap < closest) {
+            closest = gap;
+            best = (struct sim_moment){before + gap / 2, other};
+        }
+    }
+    return best;
+}
+
+double sim_rate_since(struct sim_moment since, uint64_t (*read_other)(void))
+{
+    struct sim_moment now = sim_moment_on(read_other);
+    return (double)(now.other - since.other) / (double)(now.time - since.time);
+}
+
 void sim_sleep(uint64_t duration)
 {
     struct timespec left = {duration / 1000000000, duration % 1000000000};
