@@ -65,6 +65,20 @@ def test_ten_pairs_of_like_runs_on_a_wandering_machine_are_unchanged(session, gp
         assert changed(result, "functions") == changed(result, "kernels") == []
 
 
+@pytest.mark.parametrize(
+    "edit, function, verdicts",
+    [({"check_ms": 10}, "check_weights", ["slower", "faster"]), ({"extracted": True}, "update", ["unchanged"] * 2)],
+)
+def test_new_work_is_told_from_moved_work_under_a_step_that_is_too_noisy_to_tell(session, edit, function, verdicts):
+    options = {"ranks": 1, "steps": 300, "noise": 3, "backward_noise": 30}
+    olds = [generate(session.folder / f"old-{seed}", seed=seed, **options) for seed in range(1, 6)]
+    news = [generate(session.folder / f"new-{seed}", seed=seed, **options, **edit) for seed in range(11, 16)]
+    for old, new in itertools.product(olds, news):
+        result = diff(session, old, new)
+        assert function in changed(result, "functions")
+        assert [result["verdict"], diff(session, new, old)["verdict"]] == verdicts
+
+
 def test_a_slowdown_of_everything_counts_only_where_the_machine_is_known_to_be_steady(session):
     runs = pair(session, after={"speed": 15}, noise=0.5)
     text = session.prof("diff", *runs).stdout

@@ -25,6 +25,8 @@ enum job_name {
     OPTIMIZER,
     ADAM,
     LOG,
+    CHECK,
+    UPDATE,
     ALL_GATHER,
     REDUCE_SCATTER,
     ALL_REDUCE,
@@ -81,6 +83,8 @@ static const struct {
     [OPTIMIZER] = TORCH("Optimizer.profile_hook_step.<locals>.wrapper", "optim/optimizer.py", 497, NULL),
     [ADAM] = TORCH("AdamW.step", "optim/adamw.py", 212, NULL),
     [LOG] = USER("log_metrics", "train.py", 30),
+    [CHECK] = USER("check_weights", "train.py", 10),
+    [UPDATE] = USER("update", "train.py", 15),
     [ALL_GATHER] = C10D("all_gather_into_tensor", 3880),
     [REDUCE_SCATTER] = C10D("reduce_scatter_tensor", 4390),
     [ALL_REDUCE] = C10D("all_reduce", 2850),
@@ -316,8 +320,8 @@ static void work_up_to_collective(struct player *player, uint32_t step, uint32_t
         enter(player, BACKWARD, 9);
     }
     if (stretch >= layers && stretch < 2 * layers) {
-        compute(player, step, GEMM, 28.0 / layers);
-        compute(player, step, FLASH_BACKWARD, 22.0 / layers);
+        compute(player, step, GEMM, 28 * player->plan->backward_speeds[step] / layers);
+        compute(player, step, FLASH_BACKWARD, 22 * player->plan->backward_speeds[step] / layers);
     }
     if (stretch == 2 * layers) {
         leave(player, 1);
@@ -360,14 +364,18 @@ void play_step_end(struct player *player, uint32_t step)
     if (step % STEPS_PER_COLLECTION == STEPS_PER_COLLECTION - 1)
         call(player, COLLECT, 5, varied_ns(player, step, 3), false);
     leave(player, 1);
-    enter(player, OPTIMIZER, 11);
+    if (player->plan->check_ms)
+        call(player, CHECK, 11, varied_ns(player, step, player->plan->check_ms), false);
+    if (player->plan->extracted)
+        enter(player, UPDATE, 11);
+    enter(player, OPTIMIZER, player->plan->extracted ? 1 : 11);
     NOTE(player, NOTE_OPTIMIZER, NULL, 1);
     enter(player, ADAM, 16);
     compute(player, step, FUSED_ADAM, 8);
     if (player->plan->gpu && step < 3)
         NOTE(player, NOTE_GPU_MEMORY, NULL, player->rank % (uint32_t)player->plan->per_host,
              (UINT64_C(40) + 8 * step) << 30);
-    leave(player, 2);
+    leave(player, player->plan->extracted ? 3 : 2);
 }
 
 void play_start(struct player *player)

@@ -8,8 +8,10 @@ struct plan {
     double gpu, no_sequence, attached;
     double straggler, straggler_since, straggler_ms;
     double slower_percent, slower_since, slower_kernel, slower_forward;
-    double noise_percent, speed_percent;
-    double *speeds; /* by step: how long the machine takes over any work, around 1 */
+    double check_ms, extracted;
+    double noise_percent, speed_percent, backward_noise_percent;
+    double *speeds;          /* by step: how long the machine takes over any work, around 1 */
+    double *backward_speeds; /* on top of that */
 };
 
 struct player {

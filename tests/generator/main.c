@@ -44,8 +44,11 @@ static const struct {
     {"slower-since", &plan.slower_since, "STEP"},
     {"slower-kernel", &plan.slower_kernel, "added to Attention.forward and its flash_fwd_kernel instead"},
     {"slower-forward", &plan.slower_forward, "added to the host's time in MLP.forward instead"},
+    {"check-ms", &plan.check_ms, "MS a step in check_weights, which is otherwise not called"},
+    {"extracted", &plan.extracted, "the optimizer is called through a function of its own, update"},
     {"noise", &plan.noise_percent, "PERCENT by which the machine's speed wanders, over some 20 steps"},
     {"speed", &plan.speed_percent, "PERCENT by which the machine is slower at everything"},
+    {"backward-noise", &plan.backward_noise_percent, "PERCENT by which the backward pass wanders on its own"},
     {"skew-ms", &plan.skew_ms, "MS by which the hosts' clocks differ"},
     {"no-sequence", &plan.no_sequence, "collectives have no numbers"},
     {"attached", &plan.attached, "each rank is recorded from a moment in the first tenth of the steps, then detached"},
@@ -69,16 +72,16 @@ static const char *parse_arguments(int argc, char **argv)
     exit(2);
 }
 
-static void choose_speeds(void)
+static double *wandering_speeds(uint64_t random, double usual, double noise_percent)
 {
     const double memory = 0.95;
-    uint64_t random = (uint64_t)plan.seed << 40;
     double wander = random_normal(&random);
-    double *speeds = plan.speeds = allocate((size_t)plan.steps, sizeof *plan.speeds);
+    double *speeds = allocate((size_t)plan.steps, sizeof *speeds);
     for (uint32_t step = 0; step < plan.steps; step++) {
         wander = memory * wander + sqrt(1 - memory * memory) * random_normal(&random);
-        speeds[step] = (1 + plan.speed_percent / 100) * exp(wander * plan.noise_percent / 100);
+        speeds[step] = usual * exp(wander * noise_percent / 100);
     }
+    return speeds;
 }
 
 static struct player new_player(uint32_t rank)
@@ -200,12 +203,14 @@ int main(int argc, char **argv)
     char *run = run_folder_open(folder, name, "", hash_text(path, 0), false);
     if (!run)
         err(EXIT_FAILURE, "cannot write %s", path);
-    choose_speeds();
+    plan.speeds = wandering_speeds((uint64_t)plan.seed << 40, 1 + plan.speed_percent / 100, plan.noise_percent);
+    plan.backward_speeds = wandering_speeds(~((uint64_t)plan.seed << 40), 1, plan.backward_noise_percent);
     uint64_t *last_entries = rehearse();
     for (uint32_t host = 0; host * plan.per_host < plan.ranks; host++)
         write_host(run, host, last_entries);
     free(last_entries);
     free(plan.speeds);
+    free(plan.backward_speeds);
     free(run);
     free(folder);
     return EXIT_SUCCESS;

@@ -175,6 +175,16 @@ static void place_unsampled_time(struct sites *sites)
     merge_like_sites(sites);
 }
 
+static bool is_sample(const struct call_node *node)
+{
+    return node->symbol->kind == PB__NAME_KIND__NAME_ASLEEP || node->symbol->kind == PB__NAME_KIND__NAME_RUNNING;
+}
+
+static const struct symbol *frame_of_node(const struct window *window, const struct call_node *node)
+{
+    return is_sample(node) && node->parent >= 0 ? window->nodes[node->parent].symbol : node->symbol;
+}
+
 static struct site site_of_node(const struct window *window, size_t index, const struct heritage *heritage)
 {
     const struct call_node *node = &window->nodes[index];
@@ -188,13 +198,11 @@ static struct site site_of_node(const struct window *window, size_t index, const
     if (node->phase >= PHASE_COUNT && node->phase != PHASE_COMPILE)
         return (struct site){0};
     site.ns[node->phase == PHASE_COMPILE ? SITE_COMPILE : node->phase] = node->self_ns;
-    bool is_sample = kind == PB__NAME_KIND__NAME_ASLEEP || kind == PB__NAME_KIND__NAME_RUNNING;
-    if (is_sample && site_work_ns(&site)) {
+    if (is_sample(node) && site_work_ns(&site)) {
         *(kind == PB__NAME_KIND__NAME_ASLEEP ? &site.asleep_ns : &site.running_ns) = node->self_ns;
         site.own_sampled_ns = node->parent >= 0 && heritage[node->parent].is_function ? node->self_ns : 0;
     }
-    const struct symbol *frame = is_sample && node->parent >= 0 ? window->nodes[node->parent].symbol : node->symbol;
-    site.allocation_ns = frame->kind == PB__NAME_KIND__NAME_CUDA_ALLOC ? node->self_ns : 0;
+    site.allocation_ns = frame_of_node(window, node)->kind == PB__NAME_KIND__NAME_CUDA_ALLOC ? node->self_ns : 0;
     site.syncs = kind == PB__NAME_KIND__NAME_CUDA_SYNC && node->phase == PHASE_GPU_WAIT ? node->calls : 0;
     return site;
 }
@@ -253,6 +261,21 @@ struct sites sites_of_window(const struct process *process, const struct window 
     add_nodes(&sites, process, window, nodes_in_steps(process, window));
     place_unsampled_time(&sites);
     return sites;
+}
+
+frame_works frame_works_of_window(const struct process *process, const struct window *window)
+{
+    frame_works list = {0};
+    struct heritage *heritage = trace_heritage(window);
+    for (size_t i = 0, count = nodes_in_steps(process, window); i < count; i++) {
+        const struct call_node *node = &window->nodes[i];
+        struct site site = site_of_node(window, i, heritage);
+        if (site.function && heritage[i].is_on_lead_thread && !is_gpu_operation(node->symbol))
+            *ARRAY_PUSH(&list) = (struct frame_work){frame_of_node(window, node), is_sample(node) ? 0 : node->calls,
+                                                     site_work_ns(&site), site.asleep_ns};
+    }
+    free(heritage);
+    return list;
 }
 
 const struct site *sites_find(const struct sites *sites, const struct symbol *function, uint32_t line)

@@ -62,6 +62,16 @@ void sites_add(struct sites *sites, const struct process *process, struct scope 
 struct sites sites_of_window(const struct process *process, const struct window *window);
 const struct site *sites_find(const struct sites *sites, const struct symbol *function, uint32_t line);
 
+/* Some of the work of a window's sites, by the very frame that it was done in, whoever's code that is. */
+struct frame_work {
+    const struct symbol *frame;
+    uint64_t calls, ns, asleep_ns;
+};
+
+typedef ARRAY(struct frame_work) frame_works;
+
+frame_works frame_works_of_window(const struct process *process, const struct window *window);
+
 /* All but waiting for peers and for the GPU. */
 uint64_t site_work_ns(const struct site *site);
 

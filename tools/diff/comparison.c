@@ -63,6 +63,12 @@ static void compare_item(struct comparison *all, const struct item *old, const s
     struct change change = judge(sample_estimate(&all->before, old), sample_estimate(&all->after, new),
                                  pace_of_item(all, old ? old : new), LEAST_CHANGE * all->expected_step_ns);
     change.item = item;
+    if (item->kind == ITEM_OWN_WORK) {
+        bool is_untouched =
+            !item->is_users && !change.is_real && is_called_as_often(&all->before, old, &all->after, new);
+        all->edited_ns += is_untouched ? 0 : change.excess_ns;
+        return;
+    }
     *ARRAY_PUSH(item->kind == ITEM_KERNEL ? &all->kernels : &all->functions) = change;
 }
 
@@ -123,14 +129,37 @@ static struct change sum_of(const changes *list)
     return sum;
 }
 
+static bool has_function_come_or_gone(const struct comparison *all)
+{
+    ARRAY_EACH (change, &all->functions)
+        if (adds_to_step(change) && (change->before_ns == 0 || change->after_ns == 0))
+            return true;
+    return false;
+}
+
+/* How far the step moved in `direction`, 1 or -1, with as little noise as can be had. Most of a noisy step is
+ * libraries that do just what they did before, and leaving those out shows whether work was added or only moved. But
+ * that is blind to a full launch queue, and to larger inputs that slow many of a library's frames a little. */
+static double host_movement_ns(const struct comparison *all, double direction)
+{
+    double measured_ns = direction * all->step.excess_ns;
+    if (all->before.gpu_busy_ns > blocks_sum(all->before.step_ns) / 2)
+        return measured_ns;
+    double waiting_ns = all->phases[PHASE_DATA].excess_ns + all->phases[PHASE_COLLECTIVES].excess_ns +
+                        all->phases[PHASE_GPU_WAIT].excess_ns;
+    double edited_ns = direction * all->edited_ns + fmin(direction * waiting_ns, 0);
+    return has_function_come_or_gone(all) ? edited_ns : fmax(edited_ns, measured_ns);
+}
+
 /* A function stands out from its own noise long before the step does from all of it. But time that merely moved to
  * another function, or that hides behind the GPU, makes the step no longer: the step must bear it out. */
 static void take_evidence(struct comparison *all, const changes *list)
 {
     struct change named = sum_of(list), *step = &all->step;
     double direction = named.excess_ns > 0 ? 1 : -1, size_ns = fabs(named.excess_ns);
+    double movement_ns = list == &all->functions ? host_movement_ns(all, direction) : direction * step->excess_ns;
     if (!step->is_real && size_ns > named.noise_ns && direction * step->excess_ns + step->noise_ns >= size_ns &&
-        direction * step->excess_ns >= size_ns / 3) {
+        movement_ns >= size_ns / 3) {
         step->excess_ns = named.excess_ns;
         step->noise_ns = named.noise_ns;
         step->is_real = true;

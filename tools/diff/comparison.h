@@ -36,6 +36,7 @@ struct comparison {
     const struct rank *rank; /* of `after`: the only one compared, since its work changed and its peers' did not */
     struct pace host, gpu;
     double expected_step_ns; /* the earlier step, at the later pace */
+    double edited_ns; /* the excess of the frames that an edit may have touched: the user's, and those that changed */
     enum verdict verdict;
     struct change step, phases[PHASE_COUNT];
     changes functions, kernels; /* the real ones first, each group by size */
@@ -48,6 +49,8 @@ struct comparison *comparison_new(const struct job *before, const struct job *af
 /* pace.c. The first also fills in the swings. */
 struct pace pace_of_host(struct sample *before, struct sample *after, double most_drift);
 struct pace pace_of_gpu(const struct sample *before, const struct sample *after, double most_drift);
+bool is_called_as_often(const struct sample *before, const struct item *old, const struct sample *after,
+                        const struct item *new);
 bool is_communication(const struct item *item);
 
 static inline double comparison_percent(const struct comparison *comparison, double ns)

@@ -36,13 +36,21 @@ static double calls_per_step(const struct sample *sample, const struct item *ite
     return item->calls / fmax(blocks_sum(item->kind == ITEM_KERNEL ? sample->gpu_steps : sample->window_steps), 1);
 }
 
+bool is_called_as_often(const struct sample *before, const struct item *old, const struct sample *after,
+                        const struct item *new)
+{
+    if (!old || !new)
+        return false;
+    double old_calls = calls_per_step(before, old);
+    return fabs(calls_per_step(after, new) - old_calls) <= 0.1 * old_calls;
+}
+
 static controls find_controls(const struct sample *before, const struct sample *after, enum item_kind kind)
 {
     controls list = {0};
     for (const struct item *old = before->items; old; old = old->hh.next) {
         const struct item *new = old->kind == kind && !is_communication(old) ? sample_find(after, old) : NULL;
-        if (!new || calls_per_step(before, old) < 0.5 ||
-            fabs(calls_per_step(after, new) / calls_per_step(before, old) - 1) > 0.1)
+        if (!is_called_as_often(before, old, after, new) || calls_per_step(before, old) < 0.5)
             continue;
         double old_ns = blocks_sum(old->ns), new_ns = blocks_sum(new->ns);
         if (old_ns > 0 && new_ns > 0)

@@ -28,6 +28,7 @@ static struct item *item_for(struct sampler *sampler, enum item_kind kind, const
         struct item *item = *known = (struct item *)phrase_keep(allocate(1, sizeof *item + strlen(key) + 1));
         item->kind = kind;
         item->name = name;
+        item->is_users = symbol->origin == PB__ORIGIN__ORIGIN_USER;
         memcpy(item->key, key, strlen(key));
         HASH_ADD_STR(sampler->sample->items, key, item);
     }
@@ -113,6 +114,17 @@ static void add_frames(struct sampler *sampler, const struct window *window, siz
     }
 }
 
+static void add_own_work(struct sampler *sampler, frame_works list, size_t block)
+{
+    ARRAY_EACH (work, &list) {
+        struct item *item = item_for(sampler, ITEM_OWN_WORK, work->frame);
+        item->ns[block] += (double)work->ns;
+        item->calls += (double)work->calls;
+        item->asleep_ns += (double)work->asleep_ns;
+    }
+    ARRAY_FREE(&list);
+}
+
 /* A window holds the kernels whose records arrived in it, so their number says how many steps they stand for. */
 static void add_kernels(struct sampler *sampler, const struct window *window, size_t block, double operations_per_step)
 {
@@ -151,6 +163,7 @@ static void add_windows(struct sampler *sampler, const struct rank *rank)
             continue;
         sampler->sample->window_steps[block] += window_step_count(window);
         add_sites(sampler, ITEM_FUNCTION, sites_of_window(rank->process, window), block, 1);
+        add_own_work(sampler, frame_works_of_window(rank->process, window), block);
         add_frames(sampler, window, block);
     }
     gpu_shares_add(sampler->gpu_shares, rank->process, scope);

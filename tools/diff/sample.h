@@ -8,7 +8,8 @@ enum item_kind {
     ITEM_FUNCTION,        /* of the user's, with the libraries that it calls, without waiting for peers or the GPU */
     ITEM_WORKER_FUNCTION, /* the same, summed over a rank's loader workers */
     ITEM_KERNEL,
-    ITEM_FRAME, /* the self time of any function or operator. These tell how fast the machine was */
+    ITEM_OWN_WORK, /* the time of the ITEM_FUNCTIONs again, by the very frame that it was spent in */
+    ITEM_FRAME,    /* the self time of any function or operator. These tell how fast the machine was */
 };
 
 /* The same in two runs if its kind, name and file's name are: lines and folders change with every edit and checkout. */
@@ -17,9 +18,10 @@ struct item {
     const char *name;
     struct site site; /* a function's costliest line, or where most of a kernel was launched; or no function */
     double ns[BLOCKS];
-    double calls;     /* of a kernel or a frame */
+    double calls;     /* not of a function */
     double asleep_ns; /* apart from waiting for work that the job's own threads and workers do */
     double site_ns;
+    bool is_users;
     UT_hash_handle hh;
     char key[];
 };
