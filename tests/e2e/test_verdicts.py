@@ -124,9 +124,8 @@ def test_blame_follows_a_chain_of_groups_to_its_source(session, fault):
     report = session.report_when(
         lambda report: report["state"] != "running" and report["ranks"][-1]["steps"], "the end"
     )
-    check(
-        report, "straggler" if fault == "slow" else "hang", "planted_delay", [line_of(CHAIN, "time.sleep")], 2, rank=2
-    )
+    delay = line_of(CHAIN, "time.sleep(0.08")
+    check(report, "straggler" if fault == "slow" else "hang", "planted_delay", [delay], 2, rank=2)
     assert [finding["rank"] for finding in report["findings"] if finding["kind"] in ACCUSATIONS] == [2]
 
 

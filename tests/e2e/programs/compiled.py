@@ -6,6 +6,7 @@ import hashlib
 import os
 import sys
 import threading
+import time
 
 import torch
 import torch.distributed as dist
@@ -108,6 +109,7 @@ def main():
         train("sharded", model)
         dist.barrier()
         dist.destroy_process_group()
+        time.sleep(0.2)  # gloo's threads must be idle when Python shuts down: see docs/testing.md.
         return
     whole = train("fullgraph", Whole(), fullgraph=True)
     train("broken", Broken())

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -28,6 +29,7 @@ def train(rank):
         optimizer.step()
     dist.barrier()
     dist.destroy_process_group()
+    time.sleep(0.2)  # gloo's threads must be idle when Python shuts down: see docs/testing.md.
 
 
 if sys.argv[1].startswith("ddp"):
@@ -40,6 +42,9 @@ if sys.argv[1].startswith("ddp"):
 
         def on_train_start(self):
             announce(self.global_rank)
+
+        def teardown(self, stage):
+            time.sleep(0.2)  # gloo's threads must be idle when Python shuts down: see docs/testing.md.
 
         def train_dataloader(self):
             return loader(ranks=2)
