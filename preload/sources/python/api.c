@@ -123,6 +123,26 @@ py_object *python_attribute(py_object *object, const char *name)
     return value;
 }
 
+py_object *python_loaded_modules(void)
+{
+    py_object *modules = py.PySys_GetObject("modules");
+    return modules && object_has_type_flag(modules, TYPE_IS_DICT) ? modules : NULL;
+}
+
+py_object *python_loaded_module(const char *name)
+{
+    py_object *modules = python_loaded_modules();
+    return modules ? py.PyDict_GetItemString(modules, name) : NULL;
+}
+
+bool python_is_instance_of(const py_object *object, const char *class_name)
+{
+    for (const py_object *type = object ? object_type(object) : NULL; type; type = pointer_at(type, TYPE_BASE))
+        if (strcmp(pointer_at(type, TYPE_NAME), class_name) == 0)
+            return true;
+    return false;
+}
+
 long long python_take_integer(py_object *object)
 {
     long long value = object && object_has_type_flag(object, TYPE_IS_LONG) ? py.PyLong_AsLongLong(object) : -1;

@@ -58,7 +58,6 @@ enum {
     X(py_object *, PyObject_CallObject, (py_object *, py_object *))                                                    \
     X(py_object *, PyCFunction_NewEx, (const struct py_method *, py_object *, py_object *))                            \
     X(py_object *, PyImport_ImportModule, (const char *))                                                              \
-    X(py_object *, PyImport_GetModuleDict, (void))                                                                     \
     X(py_object *, PyDict_GetItemString, (py_object *, const char *))                                                  \
     X(int, PyDict_DelItemString, (py_object *, const char *))                                                          \
     X(int, PyDict_Next, (py_object *, ssize_t *, py_object **, py_object **))                                          \
@@ -118,6 +117,14 @@ static inline void python_text_release(struct python_text text)
  * to compute counts as missing: such code could do anything, and signal handlers would run in it and lose what they
  * raise. */
 py_object *python_attribute(py_object *object, const char *name);
+
+/* Borrowed from sys.modules, or NULL. Unlike PyImport_GetModuleDict(), which aborts then, these survive the
+ * interpreter's shutdown. */
+py_object *python_loaded_modules(void);
+py_object *python_loaded_module(const char *name);
+
+/* By the names of its class and that one's bases, so no Python code runs. `object` may be NULL. */
+bool python_is_instance_of(const py_object *object, const char *class_name);
 
 /* Takes over the reference to `object`, which may be NULL. Gives -1 for anything but an int. */
 long long python_take_integer(py_object *object);

@@ -47,10 +47,7 @@ static bool remember_if_holds(const char *module, const void *context)
     size_t top = strcspn(module, ".");
     if (!memmem(file, strlen(file), module, top))
         return false;
-    /* Unlike PyImport_GetModuleDict(), this survives the interpreter's shutdown. */
-    py_object *modules = py.PySys_GetObject("modules");
-    bool has_modules = modules && object_has_type_flag(modules, TYPE_IS_DICT);
-    py_object *path = python_attribute(has_modules ? py.PyDict_GetItemString(modules, module) : NULL, "__file__");
+    py_object *path = python_attribute(python_loaded_module(module), "__file__");
     struct python_text text = python_text_of(path);
     size_t length = package_folder_length(module, text);
     bool holds = length && strncmp(file, text.bytes, length) == 0;

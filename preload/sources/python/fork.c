@@ -66,7 +66,7 @@ void python_follow_forks(void)
     if (is_registered)
         return;
     is_registered = true;
-    py_object *posix = py.PyDict_GetItemString(py.PyImport_GetModuleDict(), "posix");
+    py_object *posix = python_loaded_module("posix");
     py_object *register_at_fork = python_attribute(posix, "register_at_fork"), *no_arguments = py.Py_BuildValue("()");
     py_object *keywords = py.Py_BuildValue("{sN}", "after_in_child", python_callback_new(after_in_child));
     if (register_at_fork && no_arguments && keywords)

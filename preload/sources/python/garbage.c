@@ -61,7 +61,9 @@ static py_object *gc_module(void)
     static py_object *gc;
     if (gc)
         return gc;
-    py_object *modules = py.PyImport_GetModuleDict();
+    py_object *modules = python_loaded_modules();
+    if (!modules)
+        return NULL;
     bool was_imported = py.PyDict_GetItemString(modules, "gc") != NULL;
     gc = py.PyImport_ImportModule("gc");
     /* What it holds belongs to the interpreter, so sys.modules can be left as it was. */

@@ -29,7 +29,7 @@ static _Atomic uint32_t request, request_reached;
 /* Its start was not seen. Tracing would take CUPTI's buffers from it, until it has finished. */
 static void yield_to_open_profile(void)
 {
-    py_object *module = py.PyDict_GetItemString(py.PyImport_GetModuleDict(), "torch.autograd.profiler");
+    py_object *module = python_loaded_module("torch.autograd.profiler");
     if (python_take_integer(python_attribute(module, "_is_profiler_enabled")) > 0)
         slots_tell_of_profiler(PROFILER_WILL_START);
 }

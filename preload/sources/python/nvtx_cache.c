@@ -17,7 +17,7 @@ void nvtx_cache_empty(void)
     if (!holds_gil())
         return;
     struct saved_error saved = python_error_save();
-    py_object *module = py.PyDict_GetItemString(py.PyImport_GetModuleDict(), "nvtx._lib.lib");
+    py_object *module = python_loaded_module("nvtx._lib.lib");
     py_object *domain = python_attribute(module, "Domain"), *cache = python_attribute(domain, "get_registered_string");
     if (cache && strcmp(object_type_name(cache), "functools._lru_cache_wrapper") == 0)
         python_succeeded(py.PyObject_CallMethod(cache, "cache_clear", NULL));

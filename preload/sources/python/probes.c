@@ -18,14 +18,6 @@ struct probe_call {
     py_object *third, *fourth;    /* the same */
 };
 
-static bool is_instance_of(const py_object *object, const char *class_name)
-{
-    for (const py_object *type = object ? object_type(object) : NULL; type; type = pointer_at(type, TYPE_BASE))
-        if (strcmp(pointer_at(type, TYPE_NAME), class_name) == 0)
-            return true;
-    return false;
-}
-
 static void note_text(struct writer *writer, enum note_type type, uint64_t number, py_object *string)
 {
     struct python_text text = python_text_of(string);
@@ -48,7 +40,7 @@ static void end_label(struct writer *writer, py_object *result)
 
 static void enter_profiler_context(struct probe_call call)
 {
-    if (!is_instance_of(call.argument, "record_function"))
+    if (!python_is_instance_of(call.argument, "record_function"))
         return;
     py_object *label = python_attribute(call.argument, "name");
     note_text(call.writer, NOTE_RANGE_PUSH, DOMAIN_LABEL, label);
@@ -57,10 +49,10 @@ static void enter_profiler_context(struct probe_call call)
 
 static void exit_profiler_context(struct probe_call call)
 {
-    if (is_instance_of(call.argument, "record_function"))
+    if (python_is_instance_of(call.argument, "record_function"))
         end_label(call.writer, NULL);
-    else if (is_instance_of(call.argument, "profile") || is_instance_of(call.argument, "emit_nvtx") ||
-             is_instance_of(call.argument, "emit_itt"))
+    else if (python_is_instance_of(call.argument, "profile") || python_is_instance_of(call.argument, "emit_nvtx") ||
+             python_is_instance_of(call.argument, "emit_itt"))
         call.frame->flags |= FRAME_PROBE_AT_EXIT;
 }
 
@@ -106,7 +98,7 @@ static void identify_optimizer(struct probe_call call)
 
 static void build_optimizer(struct probe_call call)
 {
-    if (is_instance_of(call.argument, "Optimizer"))
+    if (python_is_instance_of(call.argument, "Optimizer"))
         models_optimizer_is_built(call.argument);
 }
 
@@ -192,7 +184,7 @@ static void describe_ddp(struct probe_call call)
 static void describe_stage_backward(struct probe_call call)
 {
     py_object *module = integer_of(call.option) > 0 ? python_attribute(call.argument, "submod") : NULL;
-    if (is_instance_of(module, "DistributedDataParallel"))
+    if (python_is_instance_of(module, "DistributedDataParallel"))
         process_group_describe_ddp(call.writer, module, true);
     py.Py_DecRef(module);
 }
@@ -346,7 +338,7 @@ void probe_open(struct writer *writer, struct open_frame opened, const py_frame 
     if (at_entry == name_module || at_entry == name_thread || at_entry == become_worker)
         at_entry(call);
     /* The attach has left CUPTI to a profile that is ending. */
-    if (at_entry == exit_profiler_context && !is_instance_of(call.argument, "record_function"))
+    if (at_entry == exit_profiler_context && !python_is_instance_of(call.argument, "record_function"))
         at_entry(call);
     writer_open_frame(writer, opened);
 }

@@ -4,6 +4,7 @@
 
 #include "preload/recorder/identity.h"
 #include "preload/sources/python/layout.h"
+#include "proto/os/count_of.h"
 
 /* A subclass written in Python could do anything in its methods. */
 static bool is_plain_group(const py_object *group)
@@ -14,15 +15,10 @@ static bool is_plain_group(const py_object *group)
     return strncmp(name, prefix, strlen(prefix)) == 0 || strncmp(name, public_prefix, strlen(public_prefix)) == 0;
 }
 
-static py_object *loaded_module(const char *name)
-{
-    return py.PyDict_GetItemString(py.PyImport_GetModuleDict(), name);
-}
-
 /* Looked up each time: a reference of our own would keep a destroyed group's threads and sockets alive. */
 static py_object *c10d_variable(const char *name)
 {
-    return python_attribute(loaded_module("torch.distributed.distributed_c10d"), name);
+    return python_attribute(python_loaded_module("torch.distributed.distributed_c10d"), name);
 }
 
 static py_object *default_group(void)
@@ -67,14 +63,23 @@ void process_group_expect(long long rank, long long size)
 static bool is_plain_tensor(py_object *tensor)
 {
     const char *type = tensor ? object_type_name(tensor) : "";
-    py_object *core = strcmp(type, "Tensor") == 0 || strcmp(type, "Parameter") == 0 ? loaded_module("torch._C") : NULL;
+    bool is_torchs =
+        (strcmp(type, "Tensor") == 0 || strcmp(type, "Parameter") == 0) &&
+        (python_is_instance_of(tensor, "torch._C.TensorBase") || python_is_instance_of(tensor, "torch._C._TensorBase"));
+    py_object *core = is_torchs ? python_loaded_module("torch._C") : NULL;
     return core && python_take_integer(py.PyObject_CallMethod(core, "_has_torch_function_unary", "(O)", tensor)) == 0;
+}
+
+/* A sparse tensor answers questions about its storage with a C++ exception, which is slow. */
+static bool has_plain_storage(py_object *tensor)
+{
+    return is_plain_tensor(tensor) && python_take_integer(python_attribute(tensor, "is_sparse")) == 0;
 }
 
 /* 0 if unknown. */
 static uint64_t bytes_of(py_object *tensor)
 {
-    long long bytes = is_plain_tensor(tensor) ? python_take_integer(python_attribute(tensor, "nbytes")) : 0;
+    long long bytes = has_plain_storage(tensor) ? python_take_integer(python_attribute(tensor, "nbytes")) : 0;
     return bytes > 0 ? (uint64_t)bytes : 0;
 }
 
@@ -94,19 +99,31 @@ static void note_with_name(struct writer *writer, enum note_type type, const uin
     py.Py_DecRef(name);
 }
 
+/* -1 if unknown. torch gives up the GIL for this call. */
+static long long sequence_number_of(py_object *group)
+{
+    /* A backend that keeps no count answers with a C++ exception, which is slow. These are only compared. */
+    static const py_object *without_count[8];
+    static unsigned next;
+    for (size_t i = 0; i < COUNT_OF(without_count); i++)
+        if (without_count[i] == group)
+            return -1;
+    long long sequence = ask(group, "_get_sequence_number_for_group");
+    if (sequence < 0)
+        without_count[next++ % COUNT_OF(without_count)] = group;
+    return sequence;
+}
+
 void process_group_describe(struct writer *writer, py_object *group, bool is_async, py_object *tensor)
 {
-    /* A backend that keeps no count answers with a C++ exception, which is slow. */
-    static bool has_sequence_numbers = true;
-    py_object *found = group == py.none ? default_group() : NULL;
-    group = found ? found : group;
+    /* Another thread may destroy a group that is only borrowed from torch's tables. */
+    py.Py_IncRef(group == py.none ? NULL : group);
+    group = group == py.none ? default_group() : group;
     if (is_plain_group(group)) {
-        long long sequence = has_sequence_numbers ? ask(group, "_get_sequence_number_for_group") : -1;
-        has_sequence_numbers = sequence >= 0;
-        const uint64_t args[] = {(uint64_t)(sequence + 1), size_of(group), is_async, bytes_of(tensor)};
+        const uint64_t args[] = {(uint64_t)(sequence_number_of(group) + 1), size_of(group), is_async, bytes_of(tensor)};
         note_with_name(writer, NOTE_COLLECTIVE, args, 4, group);
     }
-    py.Py_DecRef(found);
+    py.Py_DecRef(group);
 }
 
 /* torch's tables by group are walked, since hashing a key could run Python code. */
@@ -199,17 +216,17 @@ uint64_t process_group_handle(py_object *object)
     /* It may be waited for through any of its views. */
     py_object *inner = strcmp(type, "AsyncCollectiveTensor") == 0 ? python_attribute(object, "elem") : NULL,
               *tensor = inner ? inner : object;
-    long long storage =
-        is_plain_tensor(tensor)
-            ? python_take_integer(py.PyObject_CallMethod(loaded_module("torch._C"), "_storage_address", "(O)", tensor))
-            : 0;
+    long long storage = has_plain_storage(tensor)
+                            ? python_take_integer(py.PyObject_CallMethod(python_loaded_module("torch._C"),
+                                                                         "_storage_address", "(O)", tensor))
+                            : 0;
     py.Py_DecRef(inner);
     return storage > 0 ? (uint64_t)storage : 0;
 }
 
 bool ddp_will_reduce(py_object *ddp)
 {
-    py_object *core = loaded_module("torch._C");
+    py_object *core = python_loaded_module("torch._C");
     return python_take_integer(python_attribute(ddp, "require_backward_grad_sync")) != 0 &&
            !(core && ask(core, "is_grad_enabled") == 0);
 }

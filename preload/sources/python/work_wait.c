@@ -20,7 +20,8 @@ static void (*real_wait)(void);
 static uint32_t wait_name(void)
 {
     static uint32_t id, generation;
-    if (generation != names_generation) {
+    uint32_t current = names_generation;
+    if (generation != current) {
         Pb__Name name = PB__NAME__INIT;
         PB_SET_TEXT(&name, text, "Work.wait");
         PB_SET_TEXT(&name, file, "<built-in>");
@@ -28,7 +29,7 @@ static uint32_t wait_name(void)
         PB_SET(&name, role, ROLE_AWAIT);
         id = names_add(&name);
     }
-    generation = names_generation;
+    generation = current;
     return id;
 }
 
@@ -86,8 +87,7 @@ static void exchange(struct py_method *method)
 void work_wait_hook_install(void)
 {
     static bool has_tried;
-    py_object *module =
-        has_tried ? NULL : py.PyDict_GetItemString(py.PyImport_GetModuleDict(), "torch._C._distributed_c10d");
+    py_object *module = has_tried ? NULL : python_loaded_module("torch._C._distributed_c10d");
     if (!module)
         return;
     has_tried = true;

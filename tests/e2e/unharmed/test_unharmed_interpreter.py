@@ -78,6 +78,26 @@ def test_shutdown_with_daemon_threads_and_finalizers(session, version):
 
 
 @versions()
+def test_a_probe_in_the_last_collection(session, version):
+    """By then the interpreter has no modules, and aborts if asked for them."""
+    rules = session.folder / "late.rules"
+    rules.write_text("*.py meet collective probe=collective(group,async_op)\n")
+    script = job(
+        session,
+        """
+        import os, sys
+        def meet(group=None, async_op=False, write=os.write): write(1, b"met ")
+        class Late:
+            def __del__(self, meet=meet): meet()
+        meet()
+        sys.late = Late()
+        sys.late.itself = sys.late
+    """,
+    )
+    assert unharmed(session, python(version), script, env={"LIBPROF_RULES": rules}) == "met met "
+
+
+@versions()
 def test_subinterpreters(session, version):
     script = job(
         session,
