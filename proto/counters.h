@@ -22,6 +22,7 @@ enum counter_unit {
 #define COUNTER_ROWS(ROW)                                                                                              \
     ROW(COUNTER_GC_COLLECTIONS, 0, "gc_collections", "Garbage collections", UNIT_COUNT, MERGE_SUM)                     \
     ROW(COUNTER_MAJOR_FAULTS, 1, "major_page_faults", "Major page faults", UNIT_COUNT, MERGE_SUM)                      \
+    ROW(COUNTER_REPEATED_REDUCTIONS, 2, "repeated_reductions", "DDP's repeated reductions", UNIT_COUNT, MERGE_SUM)     \
     /* ROW(constant, id, key, label, unit, merge) */
 
 #define COUNTER_CONSTANT(constant, id, ...) constant = (id),

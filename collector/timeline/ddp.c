@@ -59,9 +59,20 @@ void ddp_take_sample(struct thread *thread)
     ddp->was_asleep = thread->is_asleep;
 }
 
+/* Only the last reduction before an update is needed. Two models have a backward pass each, in different places. */
+static void count_repeat(struct timeline *timeline, struct thread *thread, const struct frame *frame)
+{
+    uint64_t site = site_of(thread, frame);
+    if (site == thread->ddp.reduced_site && timeline->steps.beat == BEAT_UPDATE && !thread->stepper.stepped_in_backward)
+        steps_count(timeline, COUNTER_REPEATED_REDUCTIONS, 1);
+    thread->ddp.reduced_site = site;
+}
+
 void ddp_backward_ends(struct timeline *timeline, struct thread *thread, const struct frame *frame)
 {
     struct ddp *ddp = &thread->ddp;
+    if (ddp->is_armed && ddp->is_told)
+        count_repeat(timeline, thread, frame);
     if (ddp->is_armed && !timeline->collectives.are_on_gpu) {
         end_sleep(thread, false);
         Pb__Collective inferred = PB__COLLECTIVE__INIT;

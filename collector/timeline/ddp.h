@@ -17,6 +17,7 @@ struct ddp {
     /* The samples that have found this pass in the engine itself. */
     uint64_t sampled_ns, asleep_ns, running_ns;
     bool was_asleep;
+    uint64_t reduced_site; /* of the last backward pass that reduced, until an update */
 };
 
 void ddp_forward_begins(struct thread *thread);

@@ -335,6 +335,7 @@ static void exit_role(struct timeline *timeline, struct thread *thread, const st
         if (!owner_of(thread)->stepper.optimizer_is_known)
             break;
         rollouts_training(thread, true);
+        owner_of(thread)->ddp.reduced_site = 0;
         if (frame->has_raised)
             steps_interrupt(thread);
         else if (frame->context & IN_BACKWARD)
