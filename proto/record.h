@@ -15,6 +15,7 @@ enum {
     LIMIT_PROCESSES = 4096,
     LIMIT_TRAININGS = 1024,     /* in one process */
     LIMIT_FOR_LOOPS = 64,       /* of one function. Later ones are not known as loops */
+    LIMIT_LAYERS = 1 << 15,     /* in one process */
     LIMIT_ARGUMENT_BYTES = 512, /* of a text. Masking knows a cut password only in one so long */
     LIMIT_RECORD_ARGS = 15,
     LIMIT_LINE = 0xffff, /* a later line is recorded as 0, unknown */

@@ -40,6 +40,8 @@ struct name {
     uint64_t address;
     uint32_t *loop_lines, loop_count; /* the first and the last line of each */
     bool is_generator;
+    uint32_t frame_id;         /* of a layer: the name that its frames have */
+    struct layer_tally *tally; /* the same: where its time goes, once it has been called */
     char *text, *file, *module; /* valid UTF-8, never NULL */
     UT_hash_handle hh;          /* ranges, by their text and domain */
 };

@@ -8,6 +8,7 @@
 #include "collector/timeline/graphs.h"
 #include "collector/timeline/held_windows.h"
 #include "collector/timeline/iterators.h"
+#include "collector/timeline/layers.h"
 #include "collector/timeline/no_grad.h"
 #include "collector/timeline/observer.h"
 #include "collector/timeline/outside_steps.h"
@@ -40,6 +41,7 @@ struct thread {
     ARRAY(struct arguments) arguments;  /* by depth */
     struct stepper stepper;
     struct autograd_part autograd;
+    struct thread_layers layers;
     uint64_t replayed_graph;
     bool has_launched;
 
@@ -88,6 +90,7 @@ struct timeline {
     /* Each of these is the concern of the file of its name. */
     struct step_log steps;
     struct iterators iterators;
+    struct layers layers;
     struct outside_steps outside_steps;
     struct stages stages;
     struct trainings trainings;

@@ -14,6 +14,8 @@ struct timeline;
 struct thread_view;
 struct open_range;
 
+struct layer;
+
 /* A kernel, copy or memset, joined to its launch. */
 struct gpu_operation {
     const struct name *name;
@@ -25,6 +27,7 @@ struct gpu_operation {
     enum phase phase;
     const struct name *function, *module, *range; /* the innermost of each, or NULL */
     uint32_t line;                                /* in `function` */
+    const struct layer *layer;                    /* see layers.h. May be NULL */
     const Pb__Collective *collective;
     uint32_t node; /* of its launch, in the timeline's call tree */
 };

@@ -1,0 +1,60 @@
+/* Layers: the nn.Modules that the job knows by their paths. Each thread is in one or in none, and each has its time in
+ * the windows' totals. They are kept out of the call tree, which would otherwise grow with the size of the model. */
+#pragma once
+
+#include "collector/timeline/names.h"
+
+struct frame;
+struct thread;
+struct timeline;
+
+/* A layer, as called from another. A shared module is one of these for each of its callers, all with the same texts.
+ * It lasts as long as its timeline. */
+struct layer {
+    const char *path; /* as in named_modules(): empty for the model itself */
+    const char *class_name;
+    const char *model; /* the class of the outermost module, with "#2" for a second of that class */
+
+    /* The rest is for layers.c. */
+    struct layer_key {
+        const struct layer *caller;
+        struct layer_tally *tally;
+    } key;
+    UT_hash_handle hh;
+};
+
+struct open_layer {
+    const struct layer *layer; /* may be NULL for a node */
+    struct name *name;         /* by which its frame was entered. NULL for a node of a backward pass */
+    uint32_t depth;            /* of that frame, or of the one that the node runs under */
+    bool is_in_node;
+};
+
+struct thread_layers {
+    ARRAY(struct open_layer) open;
+    const struct layer *last_node;
+    uint64_t settled_ns;
+};
+
+/* Time that does not count until it is known to lie in a step. */
+struct unconfirmed {
+    ARRAY(struct layer_tally *) tallies;
+    uint64_t since_ns; /* 0 if there is none */
+};
+
+struct layers {
+    struct layer_tally *tallies;
+    struct layer *table;
+    struct unconfirmed forward, backward;
+    struct name *measured_steps;
+};
+
+/* The innermost layer that a thread is in, or NULL. In a node of a backward pass, that is the layer that made it. */
+const struct layer *layers_current(const struct thread *thread);
+
+/* Autograd evaluates a node, with its hooks and the adding up of its results. Until it is told whose the node is, it
+ * is taken for the last one's, as is right for the node that accumulates a parameter's gradient. */
+void layers_node_begins(struct timeline *timeline, struct thread *thread);
+/* `layer` is what layers_current() gave for the forward operator, and may be NULL. */
+void layers_node_is_of(struct thread *thread, const struct layer *layer);
+void layers_node_ends(struct timeline *timeline, struct thread *thread);
