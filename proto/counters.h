@@ -23,6 +23,8 @@ enum counter_unit {
     ROW(COUNTER_GC_COLLECTIONS, 0, "gc_collections", "Garbage collections", UNIT_COUNT, MERGE_SUM)                     \
     ROW(COUNTER_MAJOR_FAULTS, 1, "major_page_faults", "Major page faults", UNIT_COUNT, MERGE_SUM)                      \
     ROW(COUNTER_REPEATED_REDUCTIONS, 2, "repeated_reductions", "DDP's repeated reductions", UNIT_COUNT, MERGE_SUM)     \
+    ROW(COUNTER_SAMPLES, 3, "samples", "Samples", UNIT_COUNT, MERGE_SUM)                                               \
+    ROW(COUNTER_TOKENS, 4, "tokens", "Tokens", UNIT_COUNT, MERGE_SUM)                                                  \
     /* ROW(constant, id, key, label, unit, merge) */
 
 #define COUNTER_CONSTANT(constant, id, ...) constant = (id),

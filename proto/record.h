@@ -71,7 +71,18 @@ enum note_type {
     NOTE_HANDLE,       /* identity. The innermost frame is a collective that returns it, or else waits for it */
     NOTE_DDP,          /* the next backward pass ends in an all-reduce, the group's size; group */
     NOTE_MODULE,       /* identity. The outermost modules that the thread calls from now on are this one */
+    NOTE_BATCH,        /* the module's identity, enum batch_flag bits, its input's sizes if it has a clear one. The
+                        * innermost frame calls a module that has parameters, from outside any other */
+    NOTE_GPU_MODEL,    /* no numbers; the name of the device that ran the last kernel */
     NOTE_TYPE_COUNT,
+};
+
+enum batch_flag {
+    BATCH_HAS_GRADIENTS = 1,
+    BATCH_IN_TRAIN_MODE = 2,
+    BATCH_HAS_IDS = 4,          /* its elements are integers that could index an embedding */
+    BATCH_AXIS_IS_UNCLEAR = 8,  /* its first dimension may be something other than samples */
+    BATCH_MODEL_IS_DIVIDED = 16 /* among ranks, which may then work on one batch together */
 };
 
 enum exception_kind {
