@@ -2,6 +2,7 @@
  * the timeline, the store and every view go by this table. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -25,6 +26,17 @@ enum counter_unit {
     ROW(COUNTER_REPEATED_REDUCTIONS, 2, "repeated_reductions", "DDP's repeated reductions", UNIT_COUNT, MERGE_SUM)     \
     ROW(COUNTER_SAMPLES, 3, "samples", "Samples", UNIT_COUNT, MERGE_SUM)                                               \
     ROW(COUNTER_TOKENS, 4, "tokens", "Tokens", UNIT_COUNT, MERGE_SUM)                                                  \
+    ROW(COUNTER_PRIVATE_BYTES, 3, "private_bytes", "Private memory", UNIT_BYTES, MERGE_LAST)                           \
+    ROW(COUNTER_DESCRIPTORS, 4, "descriptors", "Open descriptors", UNIT_COUNT, MERGE_LAST)                             \
+    ROW(COUNTER_MEMORY_LIMIT, 5, "memory_limit_bytes", "Memory limit", UNIT_BYTES, MERGE_LAST)                         \
+    ROW(COUNTER_MEMORY_USED, 6, "memory_used_bytes", "Memory used of the limit", UNIT_BYTES, MERGE_LAST)               \
+    ROW(COUNTER_HOST_TENSORS, 7, "host_tensor_bytes", "Host tensors", UNIT_BYTES, MERGE_LAST)                          \
+    ROW(COUNTER_HOST_TENSORS_PEAK, 8, "host_tensor_peak_bytes", "Host tensors, peak", UNIT_BYTES, MERGE_MAX)           \
+    ROW(COUNTER_WORKERS_RESIDENT, 9, "workers_resident_bytes", "Workers, resident", UNIT_BYTES, MERGE_LAST)            \
+    ROW(COUNTER_WORKERS_PRIVATE, 10, "workers_private_bytes", "Workers, private", UNIT_BYTES, MERGE_LAST)              \
+    ROW(COUNTER_GPU_TENSORS, 11, "gpu_allocated_bytes", "GPU tensors", UNIT_BYTES, MERGE_LAST)                         \
+    ROW(COUNTER_GPU_TENSORS_PEAK, 12, "gpu_allocated_peak_bytes", "GPU tensors, peak", UNIT_BYTES, MERGE_MAX)          \
+    ROW(COUNTER_GPU_RESERVED, 13, "gpu_reserved_bytes", "GPU reserved", UNIT_BYTES, MERGE_LAST)                        \
     /* ROW(constant, id, key, label, unit, merge) */
 
 #define COUNTER_CONSTANT(constant, id, ...) constant = (id),
@@ -46,6 +58,12 @@ static inline const struct counter *counter_of(size_t id)
     static const struct counter TABLE[COUNTER_COUNT] = {COUNTER_ROWS(COUNTER_ROW)};
 #undef COUNTER_ROW
     return &TABLE[id];
+}
+
+/* Whether it counts what happened. The views have a place of their own for the others, which measure memory. */
+static inline bool counter_is_amount(size_t id)
+{
+    return counter_of(id)->merge == MERGE_SUM;
 }
 
 static inline uint64_t counter_merge_by(enum counter_merge rule, uint64_t earlier, uint64_t later)

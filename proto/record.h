@@ -17,6 +17,9 @@ enum {
     LIMIT_FOR_LOOPS = 64,       /* of one function. Later ones are not known as loops */
     LIMIT_LAYERS = 1 << 15,     /* in one process */
     LIMIT_ARGUMENT_BYTES = 512, /* of a text. Masking knows a cut password only in one so long */
+    LIMIT_BLOCKS = 1 << 16,     /* slots for the sampled blocks of tensor memory, in one process */
+    LIMIT_POOLS = 1 + 64,       /* of tensor memory: HOST_POOL, and for each device its number plus 1 */
+    HOST_POOL = 0,
     LIMIT_RECORD_ARGS = 15,
     LIMIT_LINE = 0xffff, /* a later line is recorded as 0, unknown */
     NAME_ID_BITS = 22,
@@ -74,6 +77,9 @@ enum note_type {
     NOTE_BATCH,        /* the module's identity, enum batch_flag bits, its input's sizes if it has a clear one. The
                         * innermost frame calls a module that has parameters, from outside any other */
     NOTE_GPU_MODEL,    /* no numbers; the name of the device that ran the last kernel */
+    NOTE_BLOCK = 40,   /* enum block_arg. What a slot of the sampled blocks of tensor memory holds from now on */
+    NOTE_RESERVE,      /* a pool, the bytes that torch has reserved on its device, all that the device has or 0 */
+    NOTE_NO_MEMORY,    /* a pool, the bytes that it could not give, then for a device those allocated and reserved */
     NOTE_TYPE_COUNT,
 };
 
@@ -113,6 +119,17 @@ enum gpu_op_arg {
     GPU_ARG_BYTES,
     GPU_ARG_GRAPH,
     GPU_ARG_COUNT,
+};
+
+/* A block may be freed on another thread than made it, so these notes come in any order. The newest version stands. */
+enum block_arg {
+    BLOCK_ARG_SLOT,
+    BLOCK_ARG_VERSION, /* of the slot: 32 bits, which count its changes */
+    BLOCK_ARG_POOL,
+    BLOCK_ARG_BYTES,     /* that the block stands for, with the small ones that were not sampled. 0: the slot is free */
+    BLOCK_ARG_ALLOCATED, /* the exact total of the pool now, plus 1. 0: it is the sum of the blocks, or as last told */
+    BLOCK_ARG_LINE,      /* in the innermost frame. Absent: the block was not made where the thread now is */
+    BLOCK_ARG_COUNT,
 };
 
 /* Pushes and pops pair up within a thread and a domain. */

@@ -231,7 +231,7 @@ void settings_read(struct settings *settings, void (*complain)(const char *forma
         complain("LIBPROF_OVERFLOW=%s is not drop or wait; using drop", value);
     settings->wait_when_full = word;
     if (read_variable("LIBPROF_TRACE", value, sizeof value) && !parse_sources(value, &settings->sources))
-        complain("LIBPROF_TRACE=%s is not a list of python, cuda, nvtx and native; using python,cuda,nvtx", value);
+        complain("LIBPROF_TRACE=%s is not a list of python, cuda, nvtx, memory and native; using all but native", value);
     if (read_variable("LIBPROF_MAX_DISK", value, sizeof value) && !parse_size(value, &settings->max_disk_bytes))
         complain("LIBPROF_MAX_DISK=%s is not a size such as 500M or 2G; using 2G", value);
     if (read_variable("LIBPROF_HANG", value, sizeof value) && !parse_duration(value, &settings->hang_ns))

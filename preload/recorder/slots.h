@@ -48,6 +48,11 @@ struct slots {
      * that are blocked in the kernel. The wait is bounded. Returns the count. */
     size_t (*native_stack_of_thread)(pid_t tid, struct native_frame *frames, size_t capacity);
 
+    /* That of tensor memory. */
+
+    /* With the GIL, before a function of torch's is first called. Its libraries may have been loaded since. */
+    void (*on_new_torch_code)(void);
+
     /* The GPU's. */
 
     /* With the GIL. Returns when the other profiler can have CUPTI, or that has taken too long. */

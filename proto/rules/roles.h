@@ -79,7 +79,8 @@ struct role_properties {
     X(39, ROLE_LOGGING, .word = "logging", .muted_in = ACTIVITY_IS_SETTLED)                                            \
     X(40, ROLE_AWAIT, .word = "await", .muted_in = IN_COLLECTIVE)                                                      \
     X(41, ROLE_NO_GRAD, .word = "no_grad", .muted_in = IN_MODEL_OR_DATA | IN_OPTIMIZER_STEP)                           \
-    X(42, ROLE_NO_GRAD_END, .word = "no_grad_end", .muted_in = IN_MODEL_OR_DATA | IN_OPTIMIZER_STEP)
+    X(42, ROLE_NO_GRAD_END, .word = "no_grad_end", .muted_in = IN_MODEL_OR_DATA | IN_OPTIMIZER_STEP)                   \
+    X(43, ROLE_PARAMETERS, .word = "parameters", .is_passive = true)
 
 enum function_role {
 #define CONSTANT(number, constant, ...) constant = (number),

@@ -22,7 +22,7 @@ enum {
 #define SETTING_HELP                                                                                                   \
     "  --dir FOLDER     LIBPROF_DIR       where runs go: a folder, or s3://bucket/prefix\n"                            \
     "  --name NAME      LIBPROF_RUN       the run's name\n"                                                            \
-    "  --trace LIST     LIBPROF_TRACE     from python,cuda,nvtx,native\n"                                              \
+    "  --trace LIST     LIBPROF_TRACE     from python,cuda,nvtx,memory,native\n"                                       \
     "  --step NAME      LIBPROF_STEP      a function or range that marks one step\n"                                   \
     "  --max-disk SIZE  LIBPROF_MAX_DISK  the budget for detail\n"                                                     \
     "  --overflow HOW   LIBPROF_OVERFLOW  drop or wait\n"                                                              \

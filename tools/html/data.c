@@ -124,7 +124,7 @@ static void write_rank(yajl_gen json, const struct report *report, const struct 
     json_integer(json, "bytes", (int64_t)rank->process->info->peak_resident_bytes);
     json_object(json, "counters");
     for (size_t id = 0; id < COUNTER_COUNT; id++)
-        if (figures->counters[id] > 0)
+        if (figures->counters[id] > 0 && counter_is_amount(id))
             json_text(json, counter_of(id)->label, counter_value_text(id, figures->counters[id]));
     json_end_object(json);
     if (figures->gpu.operations)

@@ -204,7 +204,7 @@ static void write_counters(const struct rank_figures *figures, FILE *out)
 {
     const char *line = "";
     for (size_t id = 0; id < COUNTER_COUNT; id++)
-        if (figures->counters[id] > 0)
+        if (figures->counters[id] > 0 && counter_is_amount(id))
             line = phrase("%s%s%s %s", line, line[0] ? "   " : "", counter_of(id)->label,
                           counter_value_text(id, figures->counters[id]));
     if (line[0])

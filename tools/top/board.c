@@ -41,7 +41,8 @@ static void add_recent_steps(struct row *row, const struct rank *rank)
     row->means.step_ns = step_mean(&sum, step_duration_ns(&sum));
     row->means.work_ns = step_mean(&sum, step_work_ns(&sum));
     for (size_t id = 0; id < COUNTER_COUNT; id++)
-        TEXT_SET(row->counters[id], sum.counters[id] ? counter_value_text(id, counter_figure(&sum, id)) : "");
+        TEXT_SET(row->counters[id],
+                 sum.counters[id] && counter_is_amount(id) ? counter_value_text(id, counter_figure(&sum, id)) : "");
 
     /* The GPU's records come late. */
     uint32_t end = (uint32_t)minus_or_zero(rank->process->step_digest.gpu.end, rank->process->steps.base);

@@ -4,6 +4,7 @@
 
 #include "preload/guest/user_rules.h"
 #include "preload/recorder/identity.h"
+#include "preload/recorder/slots.h"
 #include "preload/sources/python/cells.h"
 #include "preload/sources/python/checkouts.h"
 #include "preload/sources/python/for_loops.h"
@@ -181,6 +182,8 @@ uintptr_t code_register(struct writer *writer, py_object *code)
         flags |= FRAME_KEEPS_LINES;
     if (origin == PB__ORIGIN__ORIGIN_USER)
         flags |= FRAME_IS_USER_CODE;
+    if (origin == PB__ORIGIN__ORIGIN_TORCH && slots.on_new_torch_code)
+        slots.on_new_torch_code();
     uintptr_t packed = generation << CODE_GENERATION_SHIFT | flags << CODE_FLAGS_SHIFT | add_name(code, &facts, NULL);
     store_in_code(code, packed);
     facts_release(&facts);
