@@ -80,6 +80,9 @@ enum note_type {
     NOTE_BLOCK = 40,   /* enum block_arg. What a slot of the sampled blocks of tensor memory holds from now on */
     NOTE_RESERVE,      /* a pool, the bytes that torch has reserved on its device, all that the device has or 0 */
     NOTE_NO_MEMORY,    /* a pool, the bytes that it could not give, then for a device those allocated and reserved */
+    NOTE_OPERATOR = 32,     /* enum operator_arg; its inputs, as operator_inputs.h packs them */
+    NOTE_OPERATOR_END = 33, /* identity */
+    NOTE_DEEP = 34,         /* enum deep_news. From the thread that runs the loop */
     NOTE_TYPE_COUNT,
 };
 
@@ -95,6 +98,24 @@ enum exception_kind {
     EXCEPTION_ESCAPES,      /* it left the outermost user frame, and a library may yet catch it */
     EXCEPTION_ENDS_THREAD,  /* nothing caught it in a thread that `threading` started */
     EXCEPTION_ASKS_TO_FAIL, /* it escapes, and is a SystemExit with a code other than 0 */
+};
+
+enum operator_arg {
+    OPERATOR_ARG_NAME,
+    OPERATOR_ARG_IDENTITY, /* unlike that of any other operator that is open on the thread */
+    OPERATOR_ARG_LINE,     /* in the innermost frame, or 0 */
+    OPERATOR_ARG_SEQUENCE, /* autograd's number + 1, or 0 */
+    OPERATOR_ARG_THREAD,   /* with that: torch's number of this thread, or for a node, of the forward operator's */
+    OPERATOR_ARG_IS_NODE,  /* of a backward pass */
+    OPERATOR_ARG_COUNT,
+};
+
+/* Each also ends the deep turn of the loop that was under way. */
+enum deep_news {
+    DEEP_ENDS,
+    DEEP_BEGINS,
+    DEEP_IS_CUT,     /* before the turn had ended */
+    DEEP_THROUGHOUT, /* in an imported trace: every step from here on */
 };
 
 enum gpu_tracing {

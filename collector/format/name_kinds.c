@@ -21,6 +21,7 @@ static const struct name_kind KINDS[] = {
     [PB__NAME_KIND__NAME_THREAD] = {.category = "thread"},
     [PB__NAME_KIND__NAME_BLOCKED] = {.category = "blocked"},
     [PB__NAME_KIND__NAME_DEVICE] = {.category = "device"},
+    [PB__NAME_KIND__NAME_OPERATOR] = {.category = "operator"},
     [PB__NAME_KIND__NAME_LAYER] = {.category = "layer"},
 };
 

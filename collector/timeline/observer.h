@@ -1,6 +1,7 @@
 /* What an observer may see of a timeline while it is being called. It writes only what is called its own. */
 #pragma once
 
+#include "collector/timeline/operators.h"
 #include "collector/timeline/timeline.h"
 #include "collector/timeline/tree.h"
 
@@ -58,7 +59,8 @@ struct thread_view {
     struct open_range *ranges;         /* outermost first, as the next are */
     struct name *const *native_frames; /* under `top` */
     const struct arguments *arguments; /* by depth, of the frames that count any */
-    size_t range_count, native_frame_count;
+    struct open_operator *operators;
+    size_t range_count, native_frame_count, operator_count;
     void **data; /* the observer's own */
 };
 

@@ -13,6 +13,7 @@ struct timeline;
 /* See observer.h. */
 struct thread_view;
 struct open_range;
+struct open_operator;
 
 struct layer;
 
@@ -28,6 +29,8 @@ struct gpu_operation {
     const struct name *function, *module, *range; /* the innermost of each, or NULL */
     uint32_t line;                                /* in `function` */
     const struct layer *layer;                    /* see layers.h. May be NULL */
+    const struct name *operator_name;             /* of the innermost that launched it, in a deep step; or NULL */
+    uint64_t operator_number;                     /* the same, or 0 */
     const Pb__Collective *collective;
     uint32_t node; /* of its launch, in the timeline's call tree */
 };
@@ -49,6 +52,7 @@ struct timeline_observer {
     /* With no thread for a range that may end on any. */
     void (*range_ends)(void *context, const struct thread_view *thread, const struct open_range *range,
                        uint64_t end_ns);
+    void (*operator_ends)(void *context, const struct thread_view *thread, const struct open_operator *ended);
     void (*mark)(void *context, const struct thread_view *thread, const char *text);
     void (*records_dropped)(void *context, const struct thread_view *thread); /* from thread->event_ns to thread->now */
     void (*gpu_operation)(void *context, const struct gpu_operation *operation);
