@@ -80,9 +80,9 @@ enum note_type {
     NOTE_BLOCK = 40,   /* enum block_arg. What a slot of the sampled blocks of tensor memory holds from now on */
     NOTE_RESERVE,      /* a pool, the bytes that torch has reserved on its device, all that the device has or 0 */
     NOTE_NO_MEMORY,    /* a pool, the bytes that it could not give, then for a device those allocated and reserved */
-    NOTE_OPERATOR = 32,     /* enum operator_arg; its inputs, as operator_inputs.h packs them */
-    NOTE_OPERATOR_END = 33, /* identity */
-    NOTE_DEEP = 34,         /* enum deep_news. From the thread that runs the loop */
+    NOTE_OPERATOR,     /* enum operator_arg; its inputs, as operator_inputs.h packs them */
+    NOTE_OPERATOR_END, /* identity */
+    NOTE_DEEP,         /* enum deep_news. From the thread that runs the loop */
     NOTE_TYPE_COUNT,
 };
 

@@ -27,6 +27,7 @@ static const struct word MODES[] = {
     {0},
 };
 static const struct word OVERFLOWS[] = {{"drop", false}, {"wait", true}, {0}};
+static const struct word DEEP_PERIODS[] = {{"off none never no false", 0}, {"all always", 1}, {0}};
 static const struct word SIZE_UNITS[] = {
     {"b byte bytes", 1},
     {"k kb ki kib", UINT64_C(1) << 10},
@@ -214,6 +215,21 @@ static void ignore_complaint(const char *format, ...)
     (void)format;
 }
 
+static void read_deep_period(struct settings *settings, void (*complain)(const char *format, ...))
+{
+    char value[128];
+    if (!read_variable("LIBPROF_DEEP", value, sizeof value))
+        return;
+    uint64_t period = strtoull(value, NULL, 10);
+    bool is_count = !value[strspn(value, "0123456789")] && period <= INT32_MAX;
+    if (!is_count && !find_word(DEEP_PERIODS, value, strlen(value), &period))
+        return complain("LIBPROF_DEEP=%s is not a whole number of steps; using a few deep steps", value);
+    settings->deep_period = (uint32_t)period;
+    settings->asks_for_operators = period;
+    if (!period)
+        settings->sources &= ~(1U << PB__SOURCE__SOURCE_OPERATORS);
+}
+
 void settings_read(struct settings *settings, void (*complain)(const char *format, ...))
 {
     *settings = (struct settings){.max_disk_bytes = UINT64_C(2) << 30};
@@ -231,7 +247,12 @@ void settings_read(struct settings *settings, void (*complain)(const char *forma
         complain("LIBPROF_OVERFLOW=%s is not drop or wait; using drop", value);
     settings->wait_when_full = word;
     if (read_variable("LIBPROF_TRACE", value, sizeof value) && !parse_sources(value, &settings->sources))
-        complain("LIBPROF_TRACE=%s is not a list of python, cuda, nvtx, memory and native; using all but native", value);
+        complain("LIBPROF_TRACE=%s is not a list of python, cuda, nvtx, memory, operators and native; "
+                 "using all but native",
+                 value);
+    else
+        settings->asks_for_operators = value[0] && (settings->sources >> PB__SOURCE__SOURCE_OPERATORS & 1);
+    read_deep_period(settings, complain);
     if (read_variable("LIBPROF_MAX_DISK", value, sizeof value) && !parse_size(value, &settings->max_disk_bytes))
         complain("LIBPROF_MAX_DISK=%s is not a size such as 500M or 2G; using 2G", value);
     if (read_variable("LIBPROF_HANG", value, sizeof value) && !parse_duration(value, &settings->hang_ns))

@@ -16,6 +16,8 @@ struct settings {
     enum mode mode;
     unsigned sources; /* a bit for each pb.Source */
     bool wait_when_full;
+    bool asks_for_operators; /* so they are tried on a torch newer than those tested */
+    uint32_t deep_period;    /* one step in so many. 0: ever fewer */
     uint64_t max_disk_bytes;
     uint64_t hang_ns;         /* 0: from the step time */
     char directory[PATH_MAX]; /* absolute */

@@ -15,8 +15,8 @@ static const struct source_kind {
     [PB__SOURCE__SOURCE_CUDA] = {"cuda", "Some GPU work", true},
     [PB__SOURCE__SOURCE_NVTX] = {"nvtx", "NVTX ranges", true},
     [PB__SOURCE__SOURCE_NATIVE] = {"native", "Native stacks", false},
-    [PB__SOURCE__SOURCE_OPERATORS] = {"operators", "Operators", true},
     [PB__SOURCE__SOURCE_MEMORY] = {"memory", "Tensor memory", true},
+    [PB__SOURCE__SOURCE_OPERATORS] = {"operators", "Operators", true},
 };
 
 enum {

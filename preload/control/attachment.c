@@ -26,6 +26,8 @@ static void take_settings(const Pb__Attach *attach)
     settings.max_disk_bytes = attach->max_disk_bytes;
     settings.hang_ns = attach->hang_ns;
     settings.wait_when_full = attach->wait_when_full;
+    settings.deep_period = attach->deep_period;
+    settings.asks_for_operators = attach->asks_for_operators;
     copy_text(settings.run_name, sizeof settings.run_name, attach->run_name);
     copy_text(settings.directory, sizeof settings.directory, attach->directory);
     copy_text(settings.step_marker, sizeof settings.step_marker, attach->step_marker);

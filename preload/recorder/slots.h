@@ -38,6 +38,18 @@ struct slots {
     struct peeked_place (*peek_place)(const struct writer *writer);
     void (*peek_stack)(const struct writer *writer, Pb__ThreadStack *stack, struct scratch *scratch);
 
+    /* With the GIL: the `__version__` of the torch that has been imported. Returns false if there is none. */
+    bool (*torch_version)(char *text, size_t capacity);
+
+    /* The operators'. */
+
+    /* With the GIL, outside any backward pass: so many turns of the present loop have ended, and another begins. */
+    void (*on_turn)(struct writer *writer, uint64_t turns);
+    /* The calling thread will make no more turns. */
+    void (*on_loop_end)(struct writer *writer);
+    /* From any thread, and it takes no lock. */
+    bool (*step_is_deep)(void);
+
     /* The unwinder's. */
 
     /* Loads it, if LIBPROF_TRACE asks for native stacks, so that no library is loaded from inside a CUDA call. */

@@ -5,8 +5,8 @@
 #include "tools/text/terminal.h"
 
 const char *const SETTING_VARIABLES[SETTING_COUNT] = {
-    "LIBPROF_DIR",      "LIBPROF_RUN",      "LIBPROF_TRACE", "LIBPROF_STEP",
-    "LIBPROF_MAX_DISK", "LIBPROF_OVERFLOW", "LIBPROF_HANG",  "LIBPROF_RULES",
+    "LIBPROF_DIR",      "LIBPROF_RUN",  "LIBPROF_TRACE", "LIBPROF_STEP", "LIBPROF_MAX_DISK",
+    "LIBPROF_OVERFLOW", "LIBPROF_HANG", "LIBPROF_RULES", "LIBPROF_DEEP",
 };
 
 void warn_of_setting(const char *format, ...)
