@@ -24,8 +24,6 @@ enum counter_unit {
     ROW(COUNTER_GC_COLLECTIONS, 0, "gc_collections", "Garbage collections", UNIT_COUNT, MERGE_SUM)                     \
     ROW(COUNTER_MAJOR_FAULTS, 1, "major_page_faults", "Major page faults", UNIT_COUNT, MERGE_SUM)                      \
     ROW(COUNTER_REPEATED_REDUCTIONS, 2, "repeated_reductions", "DDP's repeated reductions", UNIT_COUNT, MERGE_SUM)     \
-    ROW(COUNTER_SAMPLES, 3, "samples", "Samples", UNIT_COUNT, MERGE_SUM)                                               \
-    ROW(COUNTER_TOKENS, 4, "tokens", "Tokens", UNIT_COUNT, MERGE_SUM)                                                  \
     ROW(COUNTER_PRIVATE_BYTES, 3, "private_bytes", "Private memory", UNIT_BYTES, MERGE_LAST)                           \
     ROW(COUNTER_DESCRIPTORS, 4, "descriptors", "Open descriptors", UNIT_COUNT, MERGE_LAST)                             \
     ROW(COUNTER_MEMORY_LIMIT, 5, "memory_limit_bytes", "Memory limit", UNIT_BYTES, MERGE_LAST)                         \
@@ -37,6 +35,8 @@ enum counter_unit {
     ROW(COUNTER_GPU_TENSORS, 11, "gpu_allocated_bytes", "GPU tensors", UNIT_BYTES, MERGE_LAST)                         \
     ROW(COUNTER_GPU_TENSORS_PEAK, 12, "gpu_allocated_peak_bytes", "GPU tensors, peak", UNIT_BYTES, MERGE_MAX)          \
     ROW(COUNTER_GPU_RESERVED, 13, "gpu_reserved_bytes", "GPU reserved", UNIT_BYTES, MERGE_LAST)                        \
+    ROW(COUNTER_SAMPLES, 14, "samples", "Samples", UNIT_COUNT, MERGE_SUM)                                              \
+    ROW(COUNTER_TOKENS, 15, "tokens", "Tokens", UNIT_COUNT, MERGE_SUM)                                                 \
     /* ROW(constant, id, key, label, unit, merge) */
 
 #define COUNTER_CONSTANT(constant, id, ...) constant = (id),
