@@ -177,6 +177,7 @@ enum loss_kind {
     LOSS_MALFORMED,
     LOSS_RANGE_NAMES, /* the range was kept, under one shared name */
     LOSS_STORAGE,
+    LOSS_LAYERS, /* once for a process. Their calls were kept */
     LOSS_KIND_COUNT,
 };
 

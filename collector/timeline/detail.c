@@ -33,7 +33,9 @@ bool timeline_restate(struct timeline *timeline, uint32_t frame_number, uint32_t
                            strnlen(range->text, LIMIT_NAME_BYTES));
             now_ns += delta;
         } else if (!is_range) {
-            const uint64_t args[] = {use_name(timeline, frame->name->id)->id, frame->line};
+            const struct name *name = use_name(timeline, frame->name->id),
+                              *layer = layers_name_at(thread, (uint32_t)(frame - thread->frames));
+            const uint64_t args[] = {layer ? use_name(timeline, layer->id)->id : name->id, frame->line};
             batch_add_note(builder, delta, NOTE_OPEN_FRAME, args, 2, NULL, 0);
             arguments_restate(thread, frame, builder);
             now_ns += delta;
@@ -58,6 +60,8 @@ void timeline_take_new_names(struct timeline *timeline, Pb__Record *record, stru
         /* Only a timeline has a use for these. */
         PB_SET(message, id, name->id);
         message->has_is_generator = message->is_generator = name->is_generator;
+        message->frame = name->frame_id;
+        message->has_frame = name->frame_id != 0;
         message->n_loop_lines = 2 * name->loop_count;
         message->loop_lines = name->loop_lines;
     }

@@ -77,6 +77,8 @@ static void add_launch(struct timeline *timeline, struct thread *thread, uint32_
     *launch = (struct gpu_launch){
         .time_ns = thread->depth ? call->entered_ns : thread->now,
         .collective = collectives_take_for_launch(author, strstr(call->name->text, "Launch")),
+        .layer = layers_current(author),
+        .layer_part = layers_gpu_part(timeline, author, caller),
         .correlation = correlation,
         .place = place_of(timeline, author, node),
         .phase = caller->phase,
@@ -193,6 +195,16 @@ static bool communicates(const struct name *name, const struct gpu_launch *launc
            (name->gpu_class == GPU_COPY && launch && launch->collective && launch->collective->communicator);
 }
 
+static void charge_layer(struct timeline *timeline, const struct gpu_launch *launch,
+                         const struct gpu_operation *operation)
+{
+    const struct host_stretch *stretch = pace_stretch_at(&timeline->gpu->ledger.pace, launch->time_ns);
+    if (launch->layer_part != LAYER_PART_COUNT && !communicates(operation->name, launch) &&
+        !(stretch && stretch->is_outside))
+        layers_add_gpu_time(timeline, launch->layer, launch->layer_part, launch->time_ns,
+                            operation->end_ns - operation->start_ns);
+}
+
 static void add_interval(struct timeline *timeline, const struct gpu_operation *operation, struct gpu_launch *launch,
                          struct tree_place place)
 {
@@ -245,6 +257,7 @@ static void add_operation(struct timeline *timeline, const uint64_t *args, uint6
         uint64_t age = (gpu->launch_count - (uint64_t)(launch - gpu->launches)) % MAX_LAUNCHES;
         operation.launch = gpu->launch_count - age;
         place = attribute(timeline, launch, &operation.phase);
+        operation.layer = launch->layer;
         launch->expects_record = false;
     }
     if (!args[GPU_ARG_START])
@@ -260,8 +273,10 @@ static void add_operation(struct timeline *timeline, const uint64_t *args, uint6
     charge(timeline, name, place, &operation);
     unfinished_note_finished(timeline, &operation);
     add_interval(timeline, &operation, launch, place);
-    if (launch)
+    if (launch) {
+        charge_layer(timeline, launch, &operation);
         launch->excess_ns = 0;
+    }
     if (name->gpu_class == GPU_COMMUNICATION || (is_first_of_launch && communicates(name, launch)))
         operation.collective = add_collective(timeline, launch, &operation);
     if (timeline->observer.gpu_operation) {

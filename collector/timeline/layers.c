@@ -1,6 +1,295 @@
+/* A pass is known to have been evaluation only when it is over, and a backward pass counts only with the step that it
+ * is part of. So both are held back, and reach the window when their step ends or the next pass of it begins. */
+#include "collector/support/text.h"
 #include "collector/timeline/state.h"
+#include "proto/os/hash.h"
+
+enum {
+    MAX_OPEN = 256, /* on one thread. What lies deeper is the innermost's time */
+    MAX_PLACES = 2 * LIMIT_LAYERS,
+    MAX_TEXT_BYTES = 4096
+};
+
+/* All calls of one path in one model. */
+struct layer_tally {
+    const struct name *given;
+    struct name *parts[LAYER_PART_COUNT]; /* made as they are needed */
+    struct sums held[LAYER_PART_COUNT];
+    bool is_held[2];          /* forward, and backward */
+    const struct layer *last; /* as which the forward pass last called it */
+    UT_hash_handle hh;
+    char key[];
+};
+
+static const struct open_layer *innermost(const struct thread *thread)
+{
+    return thread->layers.open.count ? &thread->layers.open.items[thread->layers.open.count - 1] : NULL;
+}
 
 const struct layer *layers_current(const struct thread *thread)
 {
-    return thread->layers.open.count ? thread->layers.open.items[thread->layers.open.count - 1].layer : NULL;
+    return innermost(thread) ? innermost(thread)->layer : NULL;
+}
+
+/* Waiting, collecting garbage and compiling are no layer's work. Outside deep steps, nothing tells what a layer's
+ * backward pass is, so what that computes again does not count either. */
+static enum layer_part part_of(const struct timeline *timeline, const struct thread *thread, const struct frame *frame)
+{
+    const struct open_layer *open = innermost(thread);
+    if (!open || !open->layer || (frame->context & (FOLDED | IN_EVALUATION | IN_DATA)))
+        return LAYER_PART_COUNT;
+    bool is_leads = is_lead_thread(timeline, owner_of(thread));
+    if (open->is_in_node) {
+        bool is_work = frame->phase != PHASE_GC && frame->phase != PHASE_COLLECTIVES && frame->phase != PHASE_GPU_WAIT;
+        return is_work && (is_leads || thread->autograd.is_foreign) ? LAYER_BACKWARD : LAYER_PART_COUNT;
+    }
+    return is_leads && (frame->phase == PHASE_FORWARD || frame->phase == PHASE_GENERATION) ? LAYER_FORWARD
+                                                                                           : LAYER_PART_COUNT;
+}
+
+static struct name *name_of_part(struct timeline *timeline, struct layer_tally *tally, enum layer_part part)
+{
+    if (!tally->parts[part])
+        tally->parts[part] = name_table_add_layer(&timeline->names, tally->given, part);
+    return tally->parts[part];
+}
+
+static bool is_backward(enum layer_part part)
+{
+    return part == LAYER_BACKWARD || part == LAYER_BACKWARD_GPU;
+}
+
+static struct sums *held_sums(struct layers *layers, struct layer_tally *tally, enum layer_part part)
+{
+    if (!tally->is_held[is_backward(part)])
+        *ARRAY_PUSH(is_backward(part) ? &layers->backward.tallies : &layers->forward.tallies) = tally;
+    tally->is_held[is_backward(part)] = true;
+    return &tally->held[part];
+}
+
+static void hold_time(struct layers *layers, const struct layer *layer, enum layer_part part, uint64_t ns)
+{
+    held_sums(layers, layer->key.tally, part)->self_ns += ns;
+    for (; layer; layer = layer->key.caller)
+        held_sums(layers, layer->key.tally, part)->total_ns += ns;
+}
+
+static void release(struct timeline *timeline, struct unconfirmed *held, bool counts)
+{
+    bool of_backward = held == &timeline->layers.backward;
+    ARRAY_EACH (slot, &held->tallies) {
+        struct layer_tally *tally = *slot;
+        tally->is_held[of_backward] = false;
+        for (enum layer_part part = 0; part < LAYER_PART_COUNT; part++) {
+            if (is_backward(part) != of_backward)
+                continue;
+            if (counts && (tally->held[part].total_ns || tally->held[part].calls))
+                tallies_add_to_name(NULL, name_of_part(timeline, tally, part), tally->held[part]);
+            tally->held[part] = (struct sums){0};
+        }
+    }
+    held->tallies.count = 0;
+    held->since_ns = 0;
+}
+
+void layers_settle(struct timeline *timeline, struct thread *thread)
+{
+    uint64_t since_ns = thread->layers.settled_ns;
+    thread->layers.settled_ns = thread->now;
+    enum layer_part part = part_of(timeline, thread, top_frame(thread));
+    if (part == LAYER_PART_COUNT || thread->now <= since_ns)
+        return;
+    struct unconfirmed *held = is_backward(part) ? &timeline->layers.backward : &timeline->layers.forward;
+    held->since_ns = held->since_ns ? held->since_ns : since_ns;
+    hold_time(&timeline->layers, layers_current(thread), part, thread->now - since_ns);
+}
+
+static void meet_limit(struct timeline *timeline)
+{
+    timeline->losses[LOSS_LAYERS] += !timeline->layers.has_met_limit;
+    timeline->layers.has_met_limit = true;
+}
+
+/* A wrapper and the module in it come by two names with the same texts. */
+static struct layer_tally *tally_of(struct timeline *timeline, struct name *name)
+{
+    struct layers *layers = &timeline->layers;
+    if (name->tally || layers->has_met_limit)
+        return name->tally;
+    char *key = text_format("%zu %zu %s%s%s", strlen(name->file), strlen(name->module), name->file, name->module,
+                            name->text);
+    size_t length = strlen(key);
+    HASH_FIND(hh, layers->tallies, key, length, name->tally);
+    if (!name->tally && (HASH_COUNT(layers->tallies) >= LIMIT_LAYERS || length > MAX_TEXT_BYTES)) {
+        meet_limit(timeline);
+    } else if (!name->tally) {
+        name->tally = allocate(1, sizeof *name->tally + length);
+        name->tally->given = name;
+        HASH_ADD_KEYPTR(hh, layers->tallies, memcpy(name->tally->key, key, length), length, name->tally);
+    }
+    free(key);
+    return name->tally;
+}
+
+/* No layer is among its own callers, so that each moment counts once in its total. */
+static const struct layer *layer_under(struct timeline *timeline, const struct layer *caller, struct layer_tally *tally)
+{
+    if (tally->last && tally->last->key.caller == caller)
+        return tally->last;
+    size_t depth = 0;
+    for (const struct layer *outer = caller; outer; outer = outer->key.caller, depth++)
+        if (outer->key.tally == tally)
+            return outer;
+    struct layer_key key = {caller, tally};
+    unsigned hash = (unsigned)hash_bytes(&key, sizeof key, 0);
+    struct layer *layer;
+    HASH_FIND_BYHASHVALUE(hh, timeline->layers.table, &key, sizeof key, hash, layer);
+    if (layer)
+        return layer;
+    if (HASH_COUNT(timeline->layers.table) >= MAX_PLACES || depth >= MAX_OPEN) {
+        meet_limit(timeline);
+        return caller;
+    }
+    layer = allocate(1, sizeof *layer);
+    *layer = (struct layer){
+        .path = tally->given->text, .class_name = tally->given->module, .model = tally->given->file, .key = key};
+    HASH_ADD_BYHASHVALUE(hh, timeline->layers.table, key, sizeof key, hash, layer);
+    return layer;
+}
+
+/* Whatever could make evaluation of the passes so far has had its chance. */
+static bool has_moved_on(const struct stepper *stepper, uint64_t since_ns)
+{
+    return stepper->iteration_ns > since_ns || stepper->backward_ns > since_ns || stepper->pending_ns > since_ns;
+}
+
+static void count_call(struct timeline *timeline, const struct thread *thread, bool is_new_call)
+{
+    struct unconfirmed *held = &timeline->layers.forward;
+    if (thread->layers.open.count == 1 && has_moved_on(&owner_of(thread)->stepper, held->since_ns))
+        release(timeline, held, true);
+    held->since_ns = held->since_ns ? held->since_ns : thread->now;
+    held_sums(&timeline->layers, layers_current(thread)->key.tally, LAYER_FORWARD)->calls += is_new_call;
+}
+
+void layers_enter(struct timeline *timeline, struct thread *thread, struct name *name, bool is_call)
+{
+    struct frame *frame = top_frame(thread);
+    struct layer_tally *tally = tally_of(timeline, name);
+    if (!tally || thread->layers.open.count == MAX_OPEN || (frame->context & FOLDED))
+        return;
+    layers_settle(timeline, thread);
+    const struct open_layer *outer = innermost(thread);
+    const struct layer *caller = layers_current(thread);
+    struct open_layer open = {.name = name, .depth = thread->depth, .is_in_node = outer && outer->is_in_node};
+    bool is_in_backward = open.is_in_node || (frame->context & IN_BACKWARD);
+    /* A checkpoint runs a layer again from whichever node needs it first. It still belongs where it was. */
+    if (is_in_backward)
+        open.layer = tally->last ? tally->last : caller;
+    else
+        open.layer = layer_under(timeline, caller, tally);
+    if (!is_in_backward && open.layer && open.layer->key.tally == tally)
+        tally->last = open.layer;
+    *ARRAY_PUSH(&thread->layers.open) = open;
+    frame->is_watched = true;
+    if (part_of(timeline, thread, frame) == LAYER_FORWARD)
+        count_call(timeline, thread, is_call && open.layer != caller);
+}
+
+void layers_frame_ends(struct timeline *timeline, struct thread *thread)
+{
+    if (innermost(thread) && innermost(thread)->depth >= thread->depth)
+        layers_settle(timeline, thread);
+    while (innermost(thread) && innermost(thread)->depth >= thread->depth)
+        thread->layers.open.count--;
+}
+
+const struct name *layers_name_at(const struct thread *thread, uint32_t depth)
+{
+    ARRAY_EACH (open, &thread->layers.open)
+        if (open->depth == depth && open->name)
+            return open->name;
+    return NULL;
+}
+
+void layers_node_begins(struct timeline *timeline, struct thread *thread)
+{
+    layers_settle(timeline, thread);
+    if (thread->layers.open.count < MAX_OPEN)
+        *ARRAY_PUSH(&thread->layers.open) =
+            (struct open_layer){.layer = thread->layers.last_node, .depth = thread->depth, .is_in_node = true};
+}
+
+void layers_node_is_of(struct thread *thread, const struct layer *layer)
+{
+    thread->layers.last_node = layer;
+    if (innermost(thread) && !innermost(thread)->name)
+        thread->layers.open.items[thread->layers.open.count - 1].layer = layer;
+}
+
+void layers_node_ends(struct timeline *timeline, struct thread *thread)
+{
+    layers_settle(timeline, thread);
+    bool has_ended = false;
+    while (!has_ended && innermost(thread) && innermost(thread)->is_in_node) {
+        has_ended = !innermost(thread)->name;
+        thread->layers.open.count--;
+    }
+}
+
+enum layer_part layers_gpu_part(const struct timeline *timeline, const struct thread *thread,
+                                const struct frame *caller)
+{
+    enum layer_part part = part_of(timeline, thread, caller);
+    return part == LAYER_FORWARD ? LAYER_FORWARD_GPU : part == LAYER_BACKWARD ? LAYER_BACKWARD_GPU : LAYER_PART_COUNT;
+}
+
+void layers_add_gpu_time(struct timeline *timeline, const struct layer *layer, enum layer_part part, uint64_t launch_ns,
+                         uint64_t duration_ns)
+{
+    const struct unconfirmed *held = is_backward(part) ? &timeline->layers.backward : &timeline->layers.forward;
+    if (held->since_ns && launch_ns >= held->since_ns)
+        return hold_time(&timeline->layers, layer, part, duration_ns);
+    struct tallies *window = window_at(&timeline->windows, launch_ns);
+    for (const struct layer *outer = layer; outer; outer = outer->key.caller)
+        tallies_add_to_name(window, name_of_part(timeline, outer->key.tally, part),
+                            (struct sums){.total_ns = duration_ns, .self_ns = outer == layer ? duration_ns : 0});
+}
+
+void layers_step_ends(struct timeline *timeline, uint64_t end_ns)
+{
+    struct layers *layers = &timeline->layers;
+    if (layers->forward.since_ns <= end_ns)
+        release(timeline, &layers->forward, true);
+    if (!layers->backward.tallies.count || layers->backward.since_ns > end_ns)
+        return;
+    release(timeline, &layers->backward, true);
+    if (!layers->measured_steps)
+        layers->measured_steps = name_table_add_layer(&timeline->names, NULL, LAYER_MEASURED_STEPS);
+    layers->measured_steps->calls++;
+}
+
+void layers_time_is_outside_steps(struct timeline *timeline, uint64_t from_ns, uint64_t to_ns)
+{
+    struct unconfirmed *held = &timeline->layers.forward;
+    if (held->since_ns && held->since_ns >= from_ns && held->since_ns < to_ns)
+        release(timeline, held, false);
+}
+
+void layers_free(struct layers *layers)
+{
+    struct layer_tally *tally = layers->tallies;
+    HASH_CLEAR(hh, layers->tallies);
+    for (struct layer_tally *next; tally; tally = next) {
+        next = tally->hh.next;
+        free(tally);
+    }
+    struct layer *layer = layers->table;
+    HASH_CLEAR(hh, layers->table);
+    for (struct layer *next; layer; layer = next) {
+        next = layer->hh.next;
+        free(layer);
+    }
+    ARRAY_FREE(&layers->forward.tallies);
+    ARRAY_FREE(&layers->backward.tallies);
 }

@@ -2,6 +2,7 @@
  * the windows' totals. They are kept out of the call tree, which would otherwise grow with the size of the model. */
 #pragma once
 
+#include "collector/format/layer_part.h"
 #include "collector/timeline/names.h"
 
 struct frame;
@@ -47,6 +48,7 @@ struct layers {
     struct layer *table;
     struct unconfirmed forward, backward;
     struct name *measured_steps;
+    bool has_met_limit;
 };
 
 /* The innermost layer that a thread is in, or NULL. In a node of a backward pass, that is the layer that made it. */
@@ -58,3 +60,24 @@ void layers_node_begins(struct timeline *timeline, struct thread *thread);
 /* `layer` is what layers_current() gave for the forward operator, and may be NULL. */
 void layers_node_is_of(struct thread *thread, const struct layer *layer);
 void layers_node_ends(struct timeline *timeline, struct thread *thread);
+
+/* Time goes to the innermost layer by the phase of the innermost frame, so settle before either changes. */
+void layers_settle(struct timeline *timeline, struct thread *thread);
+
+/* The innermost frame has just been entered, by this NAME_LAYER. */
+void layers_enter(struct timeline *timeline, struct thread *thread, struct name *name, bool is_call);
+void layers_frame_ends(struct timeline *timeline, struct thread *thread);
+/* The NAME_LAYER by which the frame at this depth was entered, or NULL. */
+const struct name *layers_name_at(const struct thread *thread, uint32_t depth);
+
+/* For a launch that `caller` makes: the part that its GPU time counts in, or LAYER_PART_COUNT. */
+enum layer_part layers_gpu_part(const struct timeline *timeline, const struct thread *thread,
+                                const struct frame *caller);
+void layers_add_gpu_time(struct timeline *timeline, const struct layer *layer, enum layer_part part, uint64_t launch_ns,
+                         uint64_t duration_ns);
+
+/* Before the step's window may close. */
+void layers_step_ends(struct timeline *timeline, uint64_t end_ns);
+void layers_time_is_outside_steps(struct timeline *timeline, uint64_t from_ns, uint64_t to_ns);
+
+void layers_free(struct layers *layers);

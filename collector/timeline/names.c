@@ -125,6 +125,7 @@ void name_table_define(struct name_table *table, const Pb__Name *definition)
     name->address = definition->address;
     name->given_role = stored_role(definition);
     name->is_generator = definition->is_generator;
+    name->frame_id = name->kind == PB__NAME_KIND__NAME_LAYER ? definition->frame : 0;
     name->loop_count = definition->n_loop_lines / 2 < LIMIT_FOR_LOOPS ? definition->n_loop_lines / 2 : LIMIT_FOR_LOOPS;
     if (name->loop_count)
         name->loop_lines = array_copy(definition->loop_lines, 2 * name->loop_count, sizeof *name->loop_lines);
@@ -156,6 +157,15 @@ struct name *name_table_add_device(struct name_table *table, uint32_t device)
 {
     struct name *name = add_own_name(table, PB__NAME_KIND__NAME_DEVICE, "(device)");
     name->line = device;
+    return name;
+}
+
+struct name *name_table_add_layer(struct name_table *table, const struct name *layer, uint32_t part)
+{
+    struct name *name = layer ? add_name(table, PB__NAME_KIND__NAME_LAYER, text_format("%s", layer->text),
+                                         text_format("%s", layer->file), text_format("%s", layer->module))
+                              : add_own_name(table, PB__NAME_KIND__NAME_LAYER, "");
+    name->line = part;
     return name;
 }
 

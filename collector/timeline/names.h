@@ -25,6 +25,7 @@ struct name {
     uint32_t id;           /* unique in the table. The process's own ids are below 1 << NAME_ID_BITS */
     uint32_t recursion_id; /* under which its open frames are counted: all module calls are one function */
     uint32_t detail_frame; /* the stored frame that last defined it */
+    uint32_t frame_id;     /* of a layer: the name that its frames have */
     uint8_t role;          /* that the timeline acts on: never a passive one, and perhaps one that it has found */
     uint8_t given_role;    /* by the rules. This one is stored */
     bool marks_step;       /* LIBPROF_STEP names it, or failing that a rule */
@@ -40,8 +41,7 @@ struct name {
     uint64_t address;
     uint32_t *loop_lines, loop_count; /* the first and the last line of each */
     bool is_generator;
-    uint32_t frame_id;         /* of a layer: the name that its frames have */
-    struct layer_tally *tally; /* the same: where its time goes, once it has been called */
+    struct layer_tally *tally; /* of a layer: where its time goes, once it has been called */
     char *text, *file, *module; /* valid UTF-8, never NULL */
     UT_hash_handle hh;          /* ranges, by their text and domain */
 };
@@ -78,6 +78,9 @@ bool is_marked_function(const char *pattern, const char *name);
 
 /* A name under which windows keep the figures of one device, or of ALL_DEVICES. */
 struct name *name_table_add_device(struct name_table *table, uint32_t device);
+
+/* The same for an enum layer_part. `layer` has the texts, and is NULL for a part that is of no layer. */
+struct name *name_table_add_layer(struct name_table *table, const struct name *layer, uint32_t part);
 
 /* The message borrows the name's strings. */
 void name_describe(const struct name *name, Pb__Name *message);

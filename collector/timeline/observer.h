@@ -20,7 +20,7 @@ struct frame {
     uint8_t phase;
     uint8_t argument_count;
     bool is_marked;    /* its role has something to do when it ends */
-    bool is_watched;   /* so has its part in a backward pass, or its launch */
+    bool is_watched;   /* so has its part in a backward pass, its layer or its launch */
     bool has_raised;   /* an exception is ending it */
     bool is_outermost; /* of its function on this stack: recursion counts once in a total */
     bool seen;         /* the observer's own */

@@ -36,12 +36,19 @@ static void step_ended(struct timeline *timeline, const struct step_end *end)
     *ARRAY_PUSH(&timeline->unsent.steps) = *end->step;
     collectives_give_up_before(timeline, (int32_t)end->step->index);
     notable_steps_review(timeline, end);
+    layers_step_ends(timeline, end->step->end_ns);
     window_after_step(timeline, end);
+}
+
+static void time_left_out(struct timeline *timeline, uint64_t from_ns, uint64_t to_ns)
+{
+    gpu_time_is_outside_steps(timeline, from_ns, to_ns);
+    layers_time_is_outside_steps(timeline, from_ns, to_ns);
 }
 
 static const struct step_events STEP_EVENTS = {.may_have_ended = step_may_have_ended,
                                                .ended = step_ended,
-                                               .time_left_out = gpu_time_is_outside_steps,
+                                               .time_left_out = time_left_out,
                                                .model_changed = window_begin_training};
 
 struct timeline *timeline_new(uint32_t pid, const char *step_marker, struct timeline_observer observer)
@@ -143,7 +150,11 @@ __attribute__((noinline)) static bool make_room(struct timeline *timeline, struc
 
 static inline bool enter(struct timeline *timeline, struct thread *thread, uint64_t id, uint16_t line, bool is_call)
 {
-    struct name *name = use_name(timeline, id);
+    struct name *name = use_name(timeline, id), *layer = NULL;
+    if (__builtin_expect(name->frame_id, 0)) {
+        layer = name;
+        name = use_name(timeline, layer->frame_id);
+    }
     if (__builtin_expect(thread->depth + 1 == thread->capacity || name->recursion_id >= thread->open_calls.count, 0) &&
         !make_room(timeline, thread, name))
         return false;
@@ -163,8 +174,10 @@ static inline bool enter(struct timeline *timeline, struct thread *thread, uint6
                             .is_outermost = thread->open_calls.items[name->recursion_id]++ == 0};
     if (__builtin_expect(name->role || name->marks_step || name->guess >= GUESS_SAMPLER ||
                              (line && line == thread->suspects.loop.first_line),
-                         0))
+                         0)) {
+        layers_settle(timeline, thread);
         phases_enter(timeline, thread, frame);
+    }
 
     frame->node = caller->node;
     if (!(caller->context & frame->context & FOLDED)) {
@@ -177,6 +190,8 @@ static inline bool enter(struct timeline *timeline, struct thread *thread, uint6
     thread->event_ns = thread->now;
     if (__builtin_expect(frame->is_marked, 0))
         gpu_log_host(timeline, thread, thread->now, frame, frame->node);
+    if (__builtin_expect(layer != NULL, 0))
+        layers_enter(timeline, thread, layer, is_call);
     return true;
 }
 
@@ -189,9 +204,12 @@ static inline void leave(struct timeline *timeline, struct thread *thread)
         end_silence(timeline, thread);
     if (__builtin_expect(timeline->observer.frame_ends != NULL, 0))
         thread_show(timeline, thread, timeline->observer.frame_ends);
-    if (__builtin_expect(frame->is_marked, 0))
+    if (__builtin_expect(frame->is_marked, 0)) {
+        layers_settle(timeline, thread);
         phases_exit(timeline, thread, frame);
+    }
     if (__builtin_expect(frame->is_watched, 0)) {
+        layers_frame_ends(timeline, thread);
         gpu_call_ends(timeline, thread);
         autograd_frame_ends(timeline, thread);
     }
@@ -225,6 +243,8 @@ static void end_thread(struct timeline *timeline, struct thread *thread)
     collectives_forget(thread);
     thread->ddp = (struct ddp){0};
     thread->autograd = (struct autograd_part){0};
+    ARRAY_FREE(&thread->layers.open);
+    thread->layers.last_node = NULL;
     thread->rounds = (struct rounds){0};
     thread->rollouts = (struct rollouts){0};
     thread->suspects = (struct suspects){0};
@@ -459,6 +479,7 @@ void timeline_free(struct timeline *timeline)
     ARRAY_FREE(&timeline->unsent.steps);
     ARRAY_FREE(&timeline->unsent.collectives);
     pool_free(&timeline->unsent.pool);
+    layers_free(&timeline->layers);
     trainings_free(&timeline->trainings);
     gpu_free(timeline->gpu);
     tree_free(&timeline->calls);

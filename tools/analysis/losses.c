@@ -8,7 +8,7 @@
 const char *const LOSS_KEYS[LOSS_KIND_COUNT] = {
     "ring_full",   "too_deep",     "too_many_threads", "name_table_full", "name_cut",
     "gpu_dropped", "gpu_bad_time", "gpu_unreadable",   "gpu_undelivered", "collector_gone",
-    "malformed",   "range_names",  "storage",
+    "malformed",   "range_names",  "storage", "layers",
 };
 
 static const struct {
@@ -29,6 +29,7 @@ static const struct {
     [LOSS_MALFORMED] = {"message", "malformed or past a limit, and all that would have followed", false},
     [LOSS_RANGE_NAMES] = {"range", "past the limit of 100,000 distinct names. They show as (other ranges)", true},
     [LOSS_STORAGE] = {"record", "counted in the totals, but not stored for the timeline", false},
+    [LOSS_LAYERS] = {"process", "with modules past the limits on layers. Their time is their callers'", true},
 };
 
 /* Enough for a screen, when a thousand processes each have a remark of their own. */

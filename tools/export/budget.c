@@ -26,7 +26,7 @@ static void add_slices(struct slice_estimate *slices, const struct process *proc
     const window_list *windows = process_windows(process);
     ARRAY_EACH (window, windows) {
         for (const struct total *total = window->totals; total < window->totals + window->total_count; total++) {
-            slices->all += total->calls;
+            slices->all += total->symbol->kind == PB__NAME_KIND__NAME_LAYER ? 0 : total->calls;
             slices->unfolded += total->symbol->kind == PB__NAME_KIND__NAME_RANGE ? total->calls : 0;
         }
         for (size_t i = 0; i < window->node_count; i++)

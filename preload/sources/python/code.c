@@ -205,3 +205,10 @@ uint32_t code_name_for_module(py_object *code, uint32_t plain_name, const char *
     }
     return id ? id : plain_name;
 }
+
+uint32_t *code_known_name(const Pb__Name *name)
+{
+    uint64_t hash = hash_bytes(name->text.data, name->text.len, (uint64_t)name->kind << 32 | name->frame);
+    hash = hash_bytes(name->module.data, name->module.len, hash_bytes(name->file.data, name->file.len, hash));
+    return &known_name_slot(hash)->id;
+}

@@ -41,6 +41,9 @@ static inline struct open_frame code_frame(struct writer *writer, py_object *cod
 /* The name of a frame of `code`, whose own name is `plain_name`, that calls an nn.Module of this class. */
 uint32_t code_name_for_module(py_object *code, uint32_t plain_name, const char *module_class);
 
+/* Where the id of a name with these texts is kept, which is 0 if none is known. Good until another name is made. */
+uint32_t *code_known_name(const Pb__Name *name);
+
 /* Whose code a file holds, and what the rules say of a function in it. These two need no GIL. */
 Pb__Origin code_origin(const char *file);
 struct ruling code_ruling(const char *file, const char *function);

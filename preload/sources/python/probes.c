@@ -6,6 +6,7 @@
 #include "preload/recorder/slots.h"
 #include "preload/sources/python/arguments.h"
 #include "preload/sources/python/frames.h"
+#include "preload/sources/python/layer_names.h"
 #include "preload/sources/python/models.h"
 #include "preload/sources/python/probe_table.h"
 #include "preload/sources/python/process_group.h"
@@ -314,7 +315,7 @@ void probe_enter(struct writer *writer, struct open_frame entered, const py_fram
     struct saved_error saved = python_error_save();
     writer->in_hook = true;
     if (probe->kind == PROBE_MODULE && argument) {
-        name_module((struct probe_call){.writer = writer, .frame = &entered, .argument = argument});
+        entered.name = layer_name_of(writer, entered, argument);
         models_module_is_called(writer, argument, entered.identity);
     }
     if (!actions->at_entry && actions->at_exit)
