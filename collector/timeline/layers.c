@@ -1,5 +1,5 @@
-/* A pass is known to have been evaluation only when it is over, and a backward pass counts only with the step that it
- * is part of. So both are held back, and reach the window when their step ends or the next pass of it begins. */
+/* A forward pass is known to have been evaluation only when it is over. So its time is held back, until its step ends or
+ * moves on. That of a backward pass is held until its deep turn has been judged. */
 #include "collector/support/text.h"
 #include "collector/timeline/state.h"
 #include "proto/os/hash.h"
@@ -14,8 +14,10 @@ enum {
 struct layer_tally {
     const struct name *given;
     struct name *parts[LAYER_PART_COUNT]; /* made as they are needed */
-    struct sums held[LAYER_PART_COUNT];
-    bool is_held[2];          /* forward, and backward */
+    struct held_share {
+        struct sums host, gpu;
+        bool is_listed;
+    } held[HOLDING_COUNT];
     const struct layer *last; /* as which the forward pass last called it */
     UT_hash_handle hh;
     char key[];
@@ -54,42 +56,50 @@ static struct name *name_of_part(struct timeline *timeline, struct layer_tally *
     return tally->parts[part];
 }
 
-static bool is_backward(enum layer_part part)
+static struct held_share *share_of(struct layers *layers, struct layer_tally *tally, enum holding holding)
 {
-    return part == LAYER_BACKWARD || part == LAYER_BACKWARD_GPU;
+    if (!tally->held[holding].is_listed)
+        *ARRAY_PUSH(&layers->held[holding].tallies) = tally;
+    tally->held[holding].is_listed = true;
+    return &tally->held[holding];
 }
 
-static struct sums *held_sums(struct layers *layers, struct layer_tally *tally, enum layer_part part)
+static void hold(struct layers *layers, const struct layer *layer, enum holding holding, bool is_on_gpu, uint64_t ns)
 {
-    if (!tally->is_held[is_backward(part)])
-        *ARRAY_PUSH(is_backward(part) ? &layers->backward.tallies : &layers->forward.tallies) = tally;
-    tally->is_held[is_backward(part)] = true;
-    return &tally->held[part];
-}
-
-static void hold_time(struct layers *layers, const struct layer *layer, enum layer_part part, uint64_t ns)
-{
-    held_sums(layers, layer->key.tally, part)->self_ns += ns;
-    for (; layer; layer = layer->key.caller)
-        held_sums(layers, layer->key.tally, part)->total_ns += ns;
-}
-
-static void release(struct timeline *timeline, struct unconfirmed *held, bool counts)
-{
-    bool of_backward = held == &timeline->layers.backward;
-    ARRAY_EACH (slot, &held->tallies) {
-        struct layer_tally *tally = *slot;
-        tally->is_held[of_backward] = false;
-        for (enum layer_part part = 0; part < LAYER_PART_COUNT; part++) {
-            if (is_backward(part) != of_backward)
-                continue;
-            if (counts && (tally->held[part].total_ns || tally->held[part].calls))
-                tallies_add_to_name(NULL, name_of_part(timeline, tally, part), tally->held[part]);
-            tally->held[part] = (struct sums){0};
-        }
+    for (const struct layer *outer = layer; outer; outer = outer->key.caller) {
+        struct held_share *share = share_of(layers, outer->key.tally, holding);
+        struct sums *sums = is_on_gpu ? &share->gpu : &share->host;
+        sums->total_ns += ns;
+        sums->self_ns += outer == layer ? ns : 0;
     }
-    held->tallies.count = 0;
-    held->since_ns = 0;
+}
+
+static void drop(struct layers *layers, enum holding holding)
+{
+    struct held_time *held = &layers->held[holding];
+    ARRAY_EACH (tally, &held->tallies)
+        (*tally)->held[holding] = (struct held_share){0};
+    held->tallies.count = held->since_ns = held->until_ns = 0;
+}
+
+static void confirm(struct timeline *timeline, enum holding holding)
+{
+    bool is_forward = holding == HELD_FORWARD;
+    ARRAY_EACH (tally, &timeline->layers.held[holding].tallies) {
+        const struct held_share *share = &(*tally)->held[holding];
+        tallies_add_to_name(NULL, name_of_part(timeline, *tally, is_forward ? LAYER_FORWARD : LAYER_BACKWARD),
+                            share->host);
+        if (share->gpu.total_ns)
+            tallies_add_to_name(
+                NULL, name_of_part(timeline, *tally, is_forward ? LAYER_FORWARD_GPU : LAYER_BACKWARD_GPU), share->gpu);
+    }
+    drop(&timeline->layers, holding);
+}
+
+static void cover(struct held_time *held, uint64_t since_ns, uint64_t until_ns)
+{
+    held->since_ns = held->since_ns && held->since_ns < since_ns ? held->since_ns : since_ns;
+    held->until_ns = held->until_ns > until_ns ? held->until_ns : until_ns;
 }
 
 void layers_settle(struct timeline *timeline, struct thread *thread)
@@ -99,9 +109,9 @@ void layers_settle(struct timeline *timeline, struct thread *thread)
     enum layer_part part = part_of(timeline, thread, top_frame(thread));
     if (part == LAYER_PART_COUNT || thread->now <= since_ns)
         return;
-    struct unconfirmed *held = is_backward(part) ? &timeline->layers.backward : &timeline->layers.forward;
-    held->since_ns = held->since_ns ? held->since_ns : since_ns;
-    hold_time(&timeline->layers, layers_current(thread), part, thread->now - since_ns);
+    enum holding holding = part == LAYER_FORWARD ? HELD_FORWARD : HELD_RUNNING;
+    cover(&timeline->layers.held[holding], since_ns, thread->now);
+    hold(&timeline->layers, layers_current(thread), holding, false, thread->now - since_ns);
 }
 
 static void meet_limit(struct timeline *timeline)
@@ -165,11 +175,11 @@ static bool has_moved_on(const struct stepper *stepper, uint64_t since_ns)
 
 static void count_call(struct timeline *timeline, const struct thread *thread, bool is_new_call)
 {
-    struct unconfirmed *held = &timeline->layers.forward;
+    struct held_time *held = &timeline->layers.held[HELD_FORWARD];
     if (thread->layers.open.count == 1 && has_moved_on(&owner_of(thread)->stepper, held->since_ns))
-        release(timeline, held, true);
-    held->since_ns = held->since_ns ? held->since_ns : thread->now;
-    held_sums(&timeline->layers, layers_current(thread)->key.tally, LAYER_FORWARD)->calls += is_new_call;
+        confirm(timeline, HELD_FORWARD);
+    cover(held, thread->now, thread->now);
+    share_of(&timeline->layers, layers_current(thread)->key.tally, HELD_FORWARD)->host.calls += is_new_call;
 }
 
 void layers_enter(struct timeline *timeline, struct thread *thread, struct name *name, bool is_call)
@@ -244,12 +254,30 @@ enum layer_part layers_gpu_part(const struct timeline *timeline, const struct th
     return part == LAYER_FORWARD ? LAYER_FORWARD_GPU : part == LAYER_BACKWARD ? LAYER_BACKWARD_GPU : LAYER_PART_COUNT;
 }
 
+static bool holds(const struct held_time *held, uint64_t time_ns)
+{
+    return held->since_ns && time_ns >= held->since_ns;
+}
+
+static bool was_dropped(const struct layers *layers, uint64_t time_ns)
+{
+    for (size_t i = 0; i < KNOWN_DROPPED_TURNS; i++)
+        if (layers->dropped[i].since_ns <= time_ns && time_ns <= layers->dropped[i].until_ns)
+            return true;
+    return false;
+}
+
 void layers_add_gpu_time(struct timeline *timeline, const struct layer *layer, enum layer_part part, uint64_t launch_ns,
                          uint64_t duration_ns)
 {
-    const struct unconfirmed *held = is_backward(part) ? &timeline->layers.backward : &timeline->layers.forward;
-    if (held->since_ns && launch_ns >= held->since_ns)
-        return hold_time(&timeline->layers, layer, part, duration_ns);
+    struct layers *layers = &timeline->layers;
+    enum holding holding = part == LAYER_FORWARD_GPU                       ? HELD_FORWARD
+                           : holds(&layers->held[HELD_RUNNING], launch_ns) ? HELD_RUNNING
+                                                                           : HELD_CLOSED;
+    if (holds(&layers->held[holding], launch_ns))
+        return hold(layers, layer, holding, true, duration_ns);
+    if (part == LAYER_BACKWARD_GPU && was_dropped(layers, launch_ns))
+        return;
     struct tallies *window = window_at(&timeline->windows, launch_ns);
     for (const struct layer *outer = layer; outer; outer = outer->key.caller)
         tallies_add_to_name(window, name_of_part(timeline, outer->key.tally, part),
@@ -258,22 +286,52 @@ void layers_add_gpu_time(struct timeline *timeline, const struct layer *layer, e
 
 void layers_step_ends(struct timeline *timeline, uint64_t end_ns)
 {
-    struct layers *layers = &timeline->layers;
-    if (layers->forward.since_ns <= end_ns)
-        release(timeline, &layers->forward, true);
-    if (!layers->backward.tallies.count || layers->backward.since_ns > end_ns)
-        return;
-    release(timeline, &layers->backward, true);
-    if (!layers->measured_steps)
-        layers->measured_steps = name_table_add_layer(&timeline->names, NULL, LAYER_MEASURED_STEPS);
-    layers->measured_steps->calls++;
+    if (timeline->layers.held[HELD_FORWARD].since_ns <= end_ns)
+        confirm(timeline, HELD_FORWARD);
 }
 
 void layers_time_is_outside_steps(struct timeline *timeline, uint64_t from_ns, uint64_t to_ns)
 {
-    struct unconfirmed *held = &timeline->layers.forward;
-    if (held->since_ns && held->since_ns >= from_ns && held->since_ns < to_ns)
-        release(timeline, held, false);
+    uint64_t since_ns = timeline->layers.held[HELD_FORWARD].since_ns;
+    if (since_ns >= from_ns && since_ns < to_ns)
+        drop(&timeline->layers, HELD_FORWARD);
+}
+
+static void add_sums(struct sums *sums, struct sums part)
+{
+    sums->total_ns += part.total_ns;
+    sums->self_ns += part.self_ns;
+}
+
+void layers_turn_ends(struct timeline *timeline)
+{
+    struct layers *layers = &timeline->layers;
+    const struct held_time *running = &layers->held[HELD_RUNNING];
+    ARRAY_EACH (tally, &running->tallies) {
+        struct held_share *closed = share_of(layers, *tally, HELD_CLOSED);
+        add_sums(&closed->host, (*tally)->held[HELD_RUNNING].host);
+        add_sums(&closed->gpu, (*tally)->held[HELD_RUNNING].gpu);
+    }
+    if (running->since_ns)
+        cover(&layers->held[HELD_CLOSED], running->since_ns, running->until_ns);
+    drop(layers, HELD_RUNNING);
+}
+
+void layers_turns_are_judged(struct timeline *timeline, uint32_t steps)
+{
+    struct layers *layers = &timeline->layers;
+    const struct held_time *closed = &layers->held[HELD_CLOSED];
+    if (steps && layers->tallies) {
+        confirm(timeline, HELD_CLOSED);
+        if (!layers->measured_steps)
+            layers->measured_steps = name_table_add_layer(&timeline->names, NULL, LAYER_MEASURED_STEPS);
+        layers->measured_steps->calls += steps;
+    } else if (closed->since_ns) {
+        size_t slot = layers->dropped_count++ % KNOWN_DROPPED_TURNS;
+        layers->dropped[slot].since_ns = closed->since_ns;
+        layers->dropped[slot].until_ns = closed->until_ns;
+        drop(layers, HELD_CLOSED);
+    }
 }
 
 void layers_free(struct layers *layers)
@@ -290,6 +348,6 @@ void layers_free(struct layers *layers)
         next = layer->hh.next;
         free(layer);
     }
-    ARRAY_FREE(&layers->forward.tallies);
-    ARRAY_FREE(&layers->backward.tallies);
+    for (enum holding holding = 0; holding < HOLDING_COUNT; holding++)
+        ARRAY_FREE(&layers->held[holding].tallies);
 }

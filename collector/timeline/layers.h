@@ -37,16 +37,31 @@ struct thread_layers {
     uint64_t settled_ns;
 };
 
-/* Time that does not count until it is known to lie in a step. */
-struct unconfirmed {
+/* Time that does not count yet: of forward passes, and of backward passes in the running and the closed deep turns. */
+enum holding {
+    HELD_FORWARD,
+    HELD_RUNNING,
+    HELD_CLOSED,
+    HOLDING_COUNT
+};
+
+struct held_time {
     ARRAY(struct layer_tally *) tallies;
-    uint64_t since_ns; /* 0 if there is none */
+    uint64_t since_ns, until_ns; /* 0 if there is none */
+};
+
+enum {
+    KNOWN_DROPPED_TURNS = 16
 };
 
 struct layers {
     struct layer_tally *tallies;
     struct layer *table;
-    struct unconfirmed forward, backward;
+    struct held_time held[HOLDING_COUNT];
+    struct {
+        uint64_t since_ns, until_ns;
+    } dropped[KNOWN_DROPPED_TURNS]; /* whose GPU records may be yet to come */
+    size_t dropped_count;
     struct name *measured_steps;
     bool has_met_limit;
 };
@@ -79,5 +94,9 @@ void layers_add_gpu_time(struct timeline *timeline, const struct layer *layer, e
 /* Before the step's window may close. */
 void layers_step_ends(struct timeline *timeline, uint64_t end_ns);
 void layers_time_is_outside_steps(struct timeline *timeline, uint64_t from_ns, uint64_t to_ns);
+
+/* See struct deep_events. */
+void layers_turn_ends(struct timeline *timeline);
+void layers_turns_are_judged(struct timeline *timeline, uint32_t steps);
 
 void layers_free(struct layers *layers);
