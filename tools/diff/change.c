@@ -24,7 +24,7 @@ static double crowding_doubt_ns(const struct comparison *all, const struct sampl
 /* Whether a change lies beyond its noise, and beyond all that the machine may have done. */
 static bool outdoes_machine(const struct comparison *all, const struct change *change, struct pace pace)
 {
-    bool is_on_host = !change->item || change->item->kind != ITEM_KERNEL;
+    bool is_on_host = !change->item || !item_is_on_gpu(change->item);
     double most_ns = change->before_ns * pace.most, least_ns = change->before_ns * pace.least;
     if (is_on_host) {
         /* A rank may sleep for a peer or a thread that has no core. A worker sleeps for its files. */

@@ -53,7 +53,7 @@ static struct pace pace_of_step(const struct comparison *all)
 static void compare_item(struct comparison *all, const struct item *old, const struct item *new)
 {
     const struct item *item = new ? new : old;
-    if (item->kind == ITEM_FRAME)
+    if (item->kind == ITEM_FRAME || item_is_layer(item))
         return;
     struct change change = change_judge(all, item, sample_estimate(&all->before, old),
                                         sample_estimate(&all->after, new), pace_of_item(all, old ? old : new));
@@ -81,6 +81,8 @@ static void compare_items(struct comparison *all)
             compare_item(all, old, NULL);
     ARRAY_SORT(&all->functions, compare_changes);
     ARRAY_SORT(&all->kernels, compare_changes);
+    layers_compare(all);
+    ARRAY_SORT(&all->layers, compare_changes);
 }
 
 static void compare_steps(struct comparison *all)

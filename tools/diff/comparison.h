@@ -53,6 +53,7 @@ struct comparison {
     double unexplained_ns; /* the step's excess, if that is past the tolerance and neither real nor the machine's */
     struct change step, phases[PHASE_COUNT];
     changes functions, kernels; /* the real ones first, each group by size */
+    changes layers;             /* the same. Their time is that of functions or kernels again */
     const struct change *cause; /* the one that does most for the verdict, or NULL */
 };
 
@@ -61,6 +62,9 @@ struct comparison *comparison_new(const struct job *before, const struct job *af
 /* change.c. `item` is NULL for the step and its phases. */
 struct change change_judge(const struct comparison *all, const struct item *item, struct estimate before,
                            struct estimate after, struct pace pace);
+
+/* layers.c. Fills `layers`, once the step has been compared. */
+void layers_compare(struct comparison *all);
 
 /* pace.c. The first also fills in the swings. `drift` is as in struct tolerance. */
 struct pace pace_of_host(struct sample *before, struct sample *after, double drift);

@@ -21,8 +21,19 @@ static void write_side(yajl_gen json, const char *key, const struct sample *samp
     json_end_object(json);
 }
 
+static void write_layer(yajl_gen json, const struct item *item)
+{
+    json_text(json, "path", item->name);
+    json_text(json, "class", item->symbol->module);
+    json_text(json, "model", item->symbol->file);
+    json_integer(json, "count", (int64_t)item->count);
+    json_bool(json, "on_gpu", item_is_on_gpu(item));
+}
+
 static void write_item(yajl_gen json, const struct item *item)
 {
+    if (item_is_layer(item))
+        return write_layer(json, item);
     json_text(json, "name", item->name);
     if (item->kind != ITEM_KERNEL)
         json_bool(json, "in_workers", item->kind == ITEM_WORKER_FUNCTION);
@@ -86,6 +97,7 @@ void comparison_write_json(const struct comparison *comparison, long top, FILE *
     json_end_object(json);
     write_list(json, "functions", &comparison->functions, top);
     write_list(json, "kernels", &comparison->kernels, top);
+    write_list(json, "layers", &comparison->layers, top);
     json_end_object(json);
     json_end(json);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "collector/format/culprit.h"
+#include "collector/format/layer_part.h"
 #include "collector/support/text.h"
 #include "tools/analysis/figures.h"
 #include "tools/analysis/gpu_shares.h"
@@ -33,6 +34,7 @@ static struct item *item_for(struct sampler *sampler, enum item_kind kind, const
         struct item *item = *known = (struct item *)phrase_keep(allocate(1, sizeof *item + strlen(key) + 1));
         item->kind = kind;
         item->name = name;
+        item->symbol = symbol;
         item->is_users = symbol->origin == PB__ORIGIN__ORIGIN_USER;
         memcpy(item->key, key, strlen(key));
         HASH_ADD_STR(sampler->sample->items, key, item);
@@ -129,6 +131,18 @@ static void add_frames(struct sampler *sampler, const struct window *window, siz
     }
 }
 
+static void add_layers(struct sampler *sampler, const struct window *window, size_t block)
+{
+    for (const struct total *total = window->totals; total < window->totals + window->total_count; total++) {
+        const struct symbol *symbol = total->symbol;
+        if (symbol->kind != PB__NAME_KIND__NAME_LAYER ||
+            (symbol->line != LAYER_FORWARD && symbol->line != LAYER_FORWARD_GPU))
+            continue;
+        item_for(sampler, symbol->line == LAYER_FORWARD ? ITEM_LAYER : ITEM_LAYER_GPU, symbol)->ns[block] +=
+            (double)total->self_ns;
+    }
+}
+
 static void add_own_work(struct sampler *sampler, frame_works list, size_t block)
 {
     ARRAY_EACH (work, &list) {
@@ -181,6 +195,7 @@ static void add_windows(struct sampler *sampler, const struct rank *rank)
         add_sites(sampler, ITEM_FUNCTION, sites_of_window(rank->process, window), block, 1);
         add_own_work(sampler, frame_works_of_window(rank->process, window), block);
         add_frames(sampler, window, block);
+        add_layers(sampler, window, block);
     }
     gpu_shares_add(sampler->gpu_shares.items, rank->process, scope, NULL);
 }
@@ -264,7 +279,7 @@ struct estimate sample_estimate(const struct sample *sample, const struct item *
         return (struct estimate){.blocks = BLOCKS, .freedom = BLOCKS - 1};
     if (item->kind == ITEM_WORKER_FUNCTION)
         return (struct estimate){.mean = item->ns[0] / fmax(blocks_sum(sample->steps), 1), .blocks = 1};
-    if (item->kind == ITEM_KERNEL)
+    if (item_is_on_gpu(item))
         return estimate_per_step(item->ns, sample->gpu_steps, sample->window_peaks);
     /* A block in which the machine was slow counts as more steps, so that what all code shares is not taken for noise.
      */

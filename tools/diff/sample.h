@@ -9,6 +9,8 @@ enum item_kind {
     ITEM_FUNCTION,        /* of the user's, with the libraries that it calls, without waiting for peers or the GPU */
     ITEM_WORKER_FUNCTION, /* the same, summed over a rank's loader workers */
     ITEM_KERNEL,
+    ITEM_LAYER, /* its forward pass, without its sublayers */
+    ITEM_LAYER_GPU,
     ITEM_OWN_WORK, /* the time of the ITEM_FUNCTIONs again, by the very frame that it was spent in */
     ITEM_FRAME,    /* the self time of any function or operator. These tell how fast the machine was */
 };
@@ -23,6 +25,8 @@ struct item {
     double asleep_ns; /* apart from waiting for work that the job's own threads and workers do */
     double site_ns;
     bool is_users;
+    const struct symbol *symbol; /* the first that it was known by */
+    size_t count;                /* of the like layers that it stands for in a change */
     UT_hash_handle hh;
     char key[];
 };
@@ -58,6 +62,16 @@ static inline double blocks_sum(const double *blocks)
     for (size_t i = 0; i < BLOCKS; i++)
         sum += blocks[i];
     return sum;
+}
+
+static inline bool item_is_on_gpu(const struct item *item)
+{
+    return item->kind == ITEM_KERNEL || item->kind == ITEM_LAYER_GPU;
+}
+
+static inline bool item_is_layer(const struct item *item)
+{
+    return item->kind == ITEM_LAYER || item->kind == ITEM_LAYER_GPU;
 }
 
 static inline double item_asleep_share(const struct item *item)

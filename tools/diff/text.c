@@ -1,6 +1,7 @@
 /* A comparison for a person: the verdict first. */
 #include <math.h>
 
+#include "tools/analysis/layer_patterns.h"
 #include "tools/diff/comparison.h"
 #include "tools/text/terminal.h"
 
@@ -19,6 +20,10 @@ static void write_side(const char *title, const struct sample *sample, FILE *out
 
 static const char *item_text(const struct item *item, size_t width)
 {
+    if (item_is_layer(item)) {
+        struct layer_identity layer = {item->name, item->symbol->module, item->symbol->file, item->name};
+        return layer_title(&layer, item->count, true);
+    }
     const char *site = item->site.function ? site_text(&item->site) : NULL;
     if (item->kind == ITEM_KERNEL)
         return phrase(site ? "%s, from %s" : "%s", phrase_shortened(item->name, width), site);
@@ -156,4 +161,6 @@ void comparison_write_text(const struct comparison *comparison, long top, FILE *
             write_row(&comparison->phases[phase], phrase("  %s", PHASE_NAMES[phase]), out);
     write_list("Functions", &comparison->functions, top, out);
     write_list("Kernels", &comparison->kernels, top, out);
+    bool are_on_gpu = comparison->layers.count && item_is_on_gpu(comparison->layers.items->item);
+    write_list(are_on_gpu ? "Layers, forward on the GPU" : "Layers, forward", &comparison->layers, top, out);
 }

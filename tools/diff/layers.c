@@ -1,0 +1,111 @@
+/* The forward passes of layers. Like layers are one row, unless a few of them make most of its change. */
+#include <math.h>
+
+#include "tools/analysis/layer_patterns.h"
+#include "tools/diff/comparison.h"
+#include "tools/text/terminal.h"
+
+struct layer_pair {
+    struct layer_identity is;
+    const struct item *old, *new; /* either may be NULL */
+    struct change change;
+};
+
+typedef ARRAY(struct layer_pair) layer_pairs;
+
+static int compare_pairs(const void *a, const void *b)
+{
+    return layer_patterns_compare(&((const struct layer_pair *)a)->is, &((const struct layer_pair *)b)->is);
+}
+
+static void add_pair(layer_pairs *pairs, const struct item *old, const struct item *new)
+{
+    const struct symbol *symbol = (new ? new : old)->symbol;
+    *ARRAY_PUSH(pairs) = (struct layer_pair){{symbol->text, symbol->module, symbol->file, NULL}, old, new, {0}};
+}
+
+static layer_pairs pairs_of(const struct comparison *all, enum item_kind kind)
+{
+    layer_pairs pairs = {0};
+    for (const struct item *new = all->after.items; new; new = new->hh.next)
+        if (new->kind == kind)
+            add_pair(&pairs, sample_find(&all->before, new), new);
+    for (const struct item *old = all->before.items; old; old = old->hh.next)
+        if (old->kind == kind && !sample_find(&all->after, old))
+            add_pair(&pairs, old, NULL);
+    ARRAY(struct layer_identity *) identities = {0};
+    ARRAY_EACH (pair, &pairs)
+        *ARRAY_PUSH(&identities) = &pair->is;
+    layer_patterns_find(identities.items, identities.count);
+    ARRAY_FREE(&identities);
+    ARRAY_SORT(&pairs, compare_pairs);
+    return pairs;
+}
+
+static void add_item(struct item *sum, const struct item *part)
+{
+    for (size_t block = 0; part && block < BLOCKS; block++)
+        sum->ns[block] += part->ns[block];
+}
+
+static struct change judge(const struct comparison *all, enum item_kind kind, const struct layer_pair *pairs,
+                           size_t count)
+{
+    struct item *old = (struct item *)phrase_keep(allocate(1, sizeof *old)),
+                *new = (struct item *)phrase_keep(allocate(1, sizeof *new));
+    for (size_t i = 0; i < count; i++) {
+        add_item(old, pairs[i].old);
+        add_item(new, pairs[i].new);
+    }
+    struct item *shown = blocks_sum(new->ns) > 0 ? new : old;
+    old->kind = new->kind = kind;
+    shown->symbol = (pairs->new ? pairs->new : pairs->old)->symbol;
+    shown->name = count > 1 ? pairs->is.pattern : pairs->is.path;
+    shown->count = count;
+    return change_judge(all, shown, sample_estimate(&all->before, old), sample_estimate(&all->after, new),
+                        item_is_on_gpu(shown) ? all->gpu : all->host);
+}
+
+static void compare_like(struct comparison *all, enum item_kind kind, struct layer_pair *pairs, size_t count)
+{
+    struct change whole = judge(all, kind, pairs, count);
+    size_t changed = 0;
+    double changed_ns = 0;
+    for (size_t i = 0; count > 1 && i < count; i++) {
+        pairs[i].change = judge(all, kind, &pairs[i], 1);
+        changed += pairs[i].change.is_real;
+        changed_ns += pairs[i].change.is_real ? fabs(pairs[i].change.excess_ns) : 0;
+    }
+    if (!changed || 2 * changed > count || changed_ns < fabs(whole.excess_ns) / 2) {
+        *ARRAY_PUSH(&all->layers) = whole;
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (pairs[i].change.is_real)
+            *ARRAY_PUSH(&all->layers) = pairs[i].change;
+}
+
+static bool keeps_gpu_busy(const struct sample *sample)
+{
+    return sample->gpu_busy_ns > blocks_sum(sample->step_ns) / 2;
+}
+
+void layers_compare(struct comparison *all)
+{
+    bool has_gpu = all->before.gpu_busy_ns > 0 && all->after.gpu_busy_ns > 0;
+    enum item_kind kind =
+        has_gpu && (keeps_gpu_busy(&all->before) || keeps_gpu_busy(&all->after)) ? ITEM_LAYER_GPU : ITEM_LAYER;
+    layer_pairs pairs = pairs_of(all, kind);
+    /* A run that knows no layers, as an imported one, has not lost them. */
+    bool has_old = false, has_new = false;
+    ARRAY_EACH (pair, &pairs) {
+        has_old |= pair->old != NULL;
+        has_new |= pair->new != NULL;
+    }
+    for (size_t first = 0, end = 0; has_old && has_new && first < pairs.count; first = end) {
+        while (end < pairs.count && compare_pairs(&pairs.items[first], &pairs.items[end]) == 0)
+            end++;
+        compare_like(all, kind, pairs.items + first, end - first);
+    }
+    ARRAY_FREE(&pairs);
+}
