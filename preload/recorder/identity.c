@@ -176,6 +176,14 @@ void identity_set_worker(uint32_t worker_id)
     pthread_mutex_unlock(&lock);
 }
 
+bool identity_is_worker(void)
+{
+    pthread_mutex_lock(&lock);
+    bool is_worker = facts.status.has_worker_id;
+    pthread_mutex_unlock(&lock);
+    return is_worker;
+}
+
 void identity_set_gil_is_held(bool is_held)
 {
     pthread_mutex_lock(&lock);

@@ -29,6 +29,7 @@ void identity_read_launcher_variables(void);
 
 void identity_set_process_group(uint32_t rank, uint32_t size);
 void identity_set_worker(uint32_t worker_id);
+bool identity_is_worker(void);
 void identity_set_gil_is_held(bool is_held);
 
 void identity_fill_hello(Pb__Hello *hello);

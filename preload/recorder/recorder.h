@@ -17,6 +17,9 @@
 /* Says what a source is doing, for the report. The reason, which is copied, is a phrase for the user. */
 void source_set_state(Pb__Source source, Pb__SourceState state, const char *reason);
 
+/* For a thread of ours that calls into the job's libraries, and so into the hooks of other sources. */
+extern _Thread_local bool thread_is_unrecorded __attribute__((tls_model("initial-exec")));
+
 /* The calling thread's writer, or NULL while nothing is being recorded. The first call in a process, or in a fork
  * child, starts recording. Do not keep the result across a call into the job, which may fork. */
 static inline struct writer *recorder_writer(void)

@@ -175,9 +175,11 @@ void threads_reset(void)
     }
 }
 
+_Thread_local bool thread_is_unrecorded __attribute__((tls_model("initial-exec")));
+
 struct writer *writer_for_new_thread(void)
 {
-    if (writers_paused)
+    if (writers_paused || thread_is_unrecorded)
         return NULL;
     int saved_errno = errno;
     if (!thread_writer && !thread_was_refused && upcalls.thread_wants_writer()) {

@@ -8,6 +8,7 @@
 #define EACH_SOURCE(X)                                                                                                 \
     X(python_source)                                                                                                   \
     X(cuda_source)                                                                                                     \
+    X(operators_source)                                                                                                \
     X(nvtx_source)                                                                                                     \
     X(native_source)
 

@@ -31,6 +31,7 @@
     X(PROBE_FSDP1_REDUCE, "fsdp1_reduce", 1, 1)       /* the same */                                                   \
     X(PROBE_WORKER, "worker", 1, 1)                   /* the number of this worker of a loader */                      \
     X(PROBE_THREAD, "thread", 1, 1)                   /* the Thread whose run() this calls */                          \
+    X(PROBE_ENDING, "ending", 0, 0)                   /* the main thread's script has ended */                         \
     X(PROBE_ENVIRONMENT, "environment", 1, 1)         /* the variable that is being set */
 
 enum probe_kind {

@@ -252,6 +252,11 @@ void models_module_is_called(struct writer *writer, py_object *module, const voi
     look_for_new_model(writer, module);
 }
 
+uint32_t models_count(void)
+{
+    return model_count;
+}
+
 void models_optimizer_is_built(py_object *optimizer)
 {
     struct known *known = find_or_add(&optimizers, optimizer);

@@ -7,6 +7,9 @@
 /* Before the frame of a module's call is entered. `code` is that frame's. */
 void models_module_is_called(struct writer *writer, py_object *module, const void *code);
 
+/* How many models have been found so far. */
+uint32_t models_count(void);
+
 void models_optimizer_is_built(py_object *optimizer);
 
 /* Writes NOTE_OPTIMIZER. `optimizer` may be NULL. */

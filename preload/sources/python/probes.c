@@ -10,6 +10,7 @@
 #include "preload/sources/python/models.h"
 #include "preload/sources/python/probe_table.h"
 #include "preload/sources/python/process_group.h"
+#include "preload/sources/python/turns.h"
 #include "preload/sources/python/work_wait.h"
 
 struct probe_call {
@@ -95,12 +96,28 @@ static void identify_optimizer(struct probe_call call)
         writer_note(call.writer, NOTE_OPTIMIZER, &(uint64_t){(uintptr_t)call.frame->identity}, 1, NULL, 0);
     else
         models_optimizer_steps(call.writer, optimizer);
+    turns_update_begins(call.writer, call.argument ? optimizer : call.frame->identity);
+    call.frame->flags |= FRAME_PROBE_AT_EXIT;
+}
+
+static void end_update(struct writer *writer, py_object *result)
+{
+    (void)result;
+    turns_update_ends(writer);
+}
+
+static void end_loop(struct probe_call call)
+{
+    if (slots.on_loop_end)
+        slots.on_loop_end(call.writer);
 }
 
 static void build_optimizer(struct probe_call call)
 {
-    if (python_is_instance_of(call.argument, "Optimizer"))
+    if (python_is_instance_of(call.argument, "Optimizer")) {
         models_optimizer_is_built(call.argument);
+        turns_optimizer_is_built();
+    }
 }
 
 /* On a GPU, autograd's own threads do the work of a backward pass while its caller waits. */
@@ -114,6 +131,7 @@ static void take_back_from_autograd(struct writer *writer, py_object *result)
 {
     (void)result;
     writer_mark_handover(writer);
+    turns_backward_ends(writer);
 }
 
 static void identify_graph(struct probe_call call)
@@ -280,7 +298,8 @@ static const struct probe_actions {
     [PROBE_ACTION_START] = {start_action, NULL},
     [PROBE_ACTION_STOP] = {stop_action, NULL},
     [PROBE_OPTIMIZER_BUILT] = {build_optimizer, NULL},
-    [PROBE_OPTIMIZER] = {identify_optimizer, NULL},
+    [PROBE_OPTIMIZER] = {identify_optimizer, end_update},
+    [PROBE_ENDING] = {end_loop, NULL},
     [PROBE_AUTOGRAD] = {hand_over_to_autograd, take_back_from_autograd},
     [PROBE_GRAPH] = {identify_graph, NULL},
     [PROBE_DEFAULT_GROUP] = {set_default_group, NULL},
@@ -321,6 +340,8 @@ void probe_enter(struct writer *writer, struct open_frame entered, const py_fram
     if (!actions->at_entry && actions->at_exit)
         entered.flags |= FRAME_PROBE_AT_EXIT;
     writer_enter(writer, entered);
+    if (probe->kind == PROBE_MODULE && argument && writer->module_depth + 1 == writer->depth)
+        turns_pass_begins(writer, argument);
     for (unsigned i = 0; i < probe->shown_count && frames_top(writer); i++)
         argument_record(writer, probe->shown_names[i], local_of(frame, probe->shown[i]));
     if (actions->at_entry && probe->kind != PROBE_MODULE && frames_top(writer))
