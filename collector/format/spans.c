@@ -20,6 +20,7 @@ enum {
     STEP_COMPARED,
     STEP_COMPILE = STEP_COMPARED,
     STEP_SYNC,
+    STEP_DEEP,
 };
 enum {
     GPU_COMPUTE,
@@ -43,7 +44,7 @@ static struct span span_of_step(const Pb__Step *step)
                         .end_ns = step->end_ns,
                         .most_bytes = step->resident_bytes,
                         .run_delay_ns = step->run_delay_ns,
-                        .sums[STEP_COMPILE] = step->compile_ns};
+                        .sums = {[STEP_COMPILE] = step->compile_ns, [STEP_DEEP] = step->deep_steps}};
     fine_phases_add(span.sums, step->phases_ns, step->n_phases_ns);
     counters_load(span.counters, step->counters, step->n_counters);
     span.sums[STEP_SYNC] = step->has_sync_ns ? step->sync_ns : span.sums[PHASE_GPU_WAIT];
@@ -66,6 +67,8 @@ static void describe_step(struct span *span, Pb__Step *step)
     step->n_counters = counters_stored_count(span->counters);
     if (span->sums[STEP_SYNC] != span->sums[PHASE_GPU_WAIT])
         PB_SET(step, sync_ns, span->sums[STEP_SYNC]);
+    if (span->sums[STEP_DEEP])
+        PB_SET(step, deep_steps, (uint32_t)span->sums[STEP_DEEP]);
     if (span->count > 1)
         PB_SET(step, count, span->count);
 }
@@ -137,9 +140,10 @@ static void emit(const struct span_series *series, struct span *spans, size_t co
 static double cost_of_merging(const struct span_series *series, const struct span *a, const struct span *b)
 {
     uint64_t longest = (uint64_t)SHORTEST_LIMIT << series->level, count = (uint64_t)a->count + b->count;
-    bool only_one_compiles = !series->is_gpu && !a->sums[STEP_COMPILE] != !b->sums[STEP_COMPILE];
+    bool differ_in_kind = !series->is_gpu && (!a->sums[STEP_COMPILE] != !b->sums[STEP_COMPILE] ||
+                                              !a->sums[STEP_DEEP] != !b->sums[STEP_DEEP]);
     if (a->stays_exact || b->stays_exact || a->first + a->count != b->first || count > longest ||
-        count > LONGEST_SPAN || (only_one_compiles && series->level < MAX_SPAN_LEVEL / 2))
+        count > LONGEST_SPAN || (differ_in_kind && series->level < MAX_SPAN_LEVEL / 2))
         return INFINITY;
     double squares = 0, a_ns = 0, b_ns = 0;
     for (int i = 0; i < (series->is_gpu ? GPU_COMPARED : STEP_COMPARED); i++) {

@@ -86,6 +86,9 @@ Pb__Window *window_sum(const Pb__Window *earlier, const Pb__Window *later)
     Pb__Window *sum = &summing.sum;
     sum->end_ns = later->end_ns > earlier->end_ns ? later->end_ns : earlier->end_ns;
     sum->end_step = later->end_step;
+    /* Operators are a sample as it is, and one table of them will do. */
+    if (later->has_operators)
+        PB_SET(sum, operators, later->operators);
     sum->n_names = sum->n_node_name = 0;
     sum->names = pool_take(&summing.pool, names, sizeof *sum->names);
     uint64_t **totals[] = {&sum->calls, &sum->total_ns, &sum->self_ns, &sum->gpu_ns},

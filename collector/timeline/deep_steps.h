@@ -16,18 +16,22 @@ struct timeline;
 struct deep_stretch {
     uint64_t from_ns, to_ns; /* the first is 0 if there is none, and the second while it goes on */
     uint64_t skipped_ns;     /* between its turns */
-    double steps;            /* the sum of its shares of those that have ended */
+    uint64_t in_steps_ns;    /* of those that have ended */
+    double steps;            /* the sum of its shares of them */
     uint32_t updates;
-    bool is_flawed;   /* records were dropped, the job cut it short, or another thread runs the steps */
+    bool is_flawed;   /* records were dropped, or the job cut it short */
     bool is_atypical; /* it holds evaluation or compilation */
 };
 
 struct deep_steps {
+    const struct deep_events *events;
     struct deep_stretch running, closed;
     const struct thread *thread;
     bool is_throughout;
-    bool has_counted;
-    uint32_t own_windows; /* how many deep stretches have had windows to themselves */
+    bool has_kept, has_dropped;
+    uint32_t typical_step;    /* the last that counted and was not atypical, or 0 */
+    uint32_t updates_in_step; /* calls of optimizers */
+    uint32_t window_edges;    /* that were made to keep deep steps apart */
 };
 
 /* What has become of the closed turns. */
@@ -46,5 +50,15 @@ struct deep_events {
 
 static inline bool deep_turn_is_running(const struct deep_steps *deep)
 {
-    return deep->running.from_ns;
+    return deep->running.from_ns && !deep->running.to_ns;
 }
+
+void deep_take_news(struct timeline *timeline, const struct thread *thread, uint64_t news);
+void deep_count_update(struct deep_steps *deep);
+void deep_note_dropped_records(struct deep_steps *deep);
+
+/* Returns whether enough of the step was deep to have slowed it. */
+bool deep_step_ends(struct timeline *timeline, const struct ended_step *step, uint64_t now_ns);
+/* After that: whether the window should end, so that none holds both deep steps and others. */
+bool deep_takes_window_edge(struct timeline *timeline, bool step_was_deep);
+void deep_finish(struct timeline *timeline, uint64_t end_ns);

@@ -2,6 +2,7 @@
  * late, never, or many to a launch, so a launch stays in the table until a newer one needs its slot. */
 #include "collector/support/message.h"
 #include "collector/timeline/gpu_state.h"
+#include "collector/timeline/operator_table.h"
 #include "proto/fields.h"
 
 enum {
@@ -79,6 +80,7 @@ static void add_launch(struct timeline *timeline, struct thread *thread, uint32_
         .collective = collectives_take_for_launch(author, strstr(call->name->text, "Launch")),
         .layer = layers_current(author),
         .layer_part = layers_gpu_part(timeline, author, caller),
+        .link = operators_link_launch(timeline, author),
         .correlation = correlation,
         .place = place_of(timeline, author, node),
         .phase = caller->phase,
@@ -271,6 +273,8 @@ static void add_operation(struct timeline *timeline, const uint64_t *args, uint6
     timeline->detail.earliest_ns =
         earliest_ns < timeline->detail.earliest_ns ? earliest_ns : timeline->detail.earliest_ns;
     charge(timeline, name, place, &operation);
+    if (launch)
+        operator_table_add_kernel(timeline, launch->link, &operation);
     unfinished_note_finished(timeline, &operation);
     add_interval(timeline, &operation, launch, place);
     if (launch) {
@@ -281,6 +285,8 @@ static void add_operation(struct timeline *timeline, const uint64_t *args, uint6
         operation.collective = add_collective(timeline, launch, &operation);
     if (timeline->observer.gpu_operation) {
         find_names(timeline, place, &operation);
+        if (launch)
+            operator_table_explain(timeline, launch->link, &operation);
         timeline->observer.gpu_operation(timeline->observer.context, &operation);
     }
 }

@@ -32,6 +32,7 @@ struct gpu_launch {
     Pb__Collective *collective;
     const struct layer *layer;
     uint64_t excess_ns; /* by which the call outlasted a usual one of its kind. 0 for one that is known to wait */
+    struct operator_link link;
     uint32_t correlation;
     struct tree_place place;
     uint8_t phase;

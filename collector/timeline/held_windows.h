@@ -8,6 +8,7 @@ struct window_bounds {
     uint32_t first_step, end_step, lead_ring;
     size_t nodes_at_step_end;
     bool begins_training;
+    struct window_operators *operators; /* or NULL. They pass from the open window to the held one */
 };
 
 struct held_window {

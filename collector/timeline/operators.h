@@ -5,6 +5,13 @@
 #include "proto/operator_inputs.h"
 
 struct layer;
+struct note;
+struct thread;
+struct timeline;
+
+enum {
+    LIMIT_OPERATOR_DEPTH = 128
+};
 
 /* Where an operator was called, or for one of a backward pass, where the forward operator was. */
 struct operator_place {
@@ -27,4 +34,42 @@ struct open_operator {
     bool is_backward;      /* it is a node, or lies in one's evaluation */
     uint8_t phase;
     bool seen; /* the observer's own */
+
+    /* The rest is for operators.c. */
+    uint64_t identity, children_ns;
+    uint32_t depth, children; /* the first is that of the innermost frame when it began */
+    bool evaluates_node, is_counted;
+    bool repeats_caller; /* it has the name of the one that called it, and is that one's first child */
+    struct {
+        uint32_t row;
+        uint64_t total_ns, self_ns;
+    } repeat; /* such a child, which counts as part of this unless another follows */
 };
+
+struct thread_operators {
+    ARRAY(struct open_operator) open;
+    struct operator_place last_node;
+    uint64_t last_node_pass;
+};
+
+struct operators_state {
+    uint64_t count;
+    struct forward_operator *forwards; /* the latest, by their sequence numbers */
+    struct operator_table *table;      /* NULL until there is an operator */
+};
+
+/* What a launch keeps of the operator that made it. */
+struct operator_link {
+    uint64_t number;
+    uint32_t row : 31;
+    uint32_t counts : 1; /* in the sums of its turn */
+    uint32_t turn;
+};
+
+void operators_apply(struct timeline *timeline, struct thread *thread, const struct note *note);
+/* Ends those whose ends will not come. */
+void operators_close_thread(struct timeline *timeline, struct thread *thread);
+void operators_close_all(struct timeline *timeline);
+/* All zero if the thread is in none. */
+struct operator_link operators_link_launch(struct timeline *timeline, const struct thread *thread);
+void operators_free(struct timeline *timeline);

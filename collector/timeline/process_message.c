@@ -48,6 +48,8 @@ void timeline_describe(const struct timeline *timeline, Pb__Process *process, st
     call_log_list(timeline, process, pool);
     process->entry_file = entry_file(timeline);
     describe_steps(&timeline->steps, process);
+    if (timeline->deep.has_dropped && !timeline->deep.has_kept)
+        PB_SET(process, lacks_whole_deep_step, true);
     commands_describe(timeline, process);
     process->n_losses = LOSS_KIND_COUNT;
     process->losses = memcpy(pool_take(pool, 1, sizeof timeline->losses), timeline->losses, sizeof timeline->losses);

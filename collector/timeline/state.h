@@ -4,6 +4,7 @@
 #include "collector/timeline/autograd.h"
 #include "collector/timeline/collectives.h"
 #include "collector/timeline/ddp.h"
+#include "collector/timeline/deep_steps.h"
 #include "collector/timeline/exceptions.h"
 #include "collector/timeline/graphs.h"
 #include "collector/timeline/held_windows.h"
@@ -58,6 +59,7 @@ struct thread {
     struct suspects suspects;
     struct rounds rounds;
     struct rollouts rollouts;
+    struct thread_operators operators;
 };
 
 /* For the store of detail. */
@@ -99,6 +101,8 @@ struct timeline {
     struct collectives collectives;
     struct graphs graphs;
     struct passes autograd;
+    struct deep_steps deep;
+    struct operators_state operators;
     struct windows windows;
     struct gpu *gpu; /* NULL until there is GPU work */
 

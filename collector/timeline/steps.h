@@ -75,6 +75,7 @@ struct ended_step {
     uint32_t index;
     uint64_t start_ns, end_ns, sync_ns, resident_bytes, run_delay_ns;
     uint64_t evaluation_ns; /* between its start and its end */
+    bool is_deep;
     struct account account;
     uint64_t counters[COUNTER_COUNT];
 };

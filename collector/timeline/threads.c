@@ -46,6 +46,8 @@ struct thread_view thread_view_of(const struct timeline *timeline, struct thread
                                 .ranges = thread->ranges.items,
                                 .native_frames = thread->native_frames.items,
                                 .arguments = thread->arguments.items,
+                                .operators = thread->operators.open.items,
+                                .operator_count = thread->operators.open.count,
                                 .range_count = thread->ranges.count,
                                 .native_frame_count = thread->native_frames.count,
                                 .data = &thread->observer_data};

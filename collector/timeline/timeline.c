@@ -9,6 +9,7 @@
 #include "collector/timeline/entry.h"
 #include "collector/timeline/gpu.h"
 #include "collector/timeline/notable_steps.h"
+#include "collector/timeline/operator_table.h"
 #include "collector/timeline/phases.h"
 #include "collector/timeline/ranges.h"
 #include "collector/timeline/state.h"
@@ -33,11 +34,14 @@ static void step_may_have_ended(struct timeline *timeline, const struct thread *
 
 static void step_ended(struct timeline *timeline, const struct step_end *end)
 {
-    *ARRAY_PUSH(&timeline->unsent.steps) = *end->step;
-    collectives_give_up_before(timeline, (int32_t)end->step->index);
-    notable_steps_review(timeline, end);
-    layers_step_ends(timeline, end->step->end_ns);
-    window_after_step(timeline, end);
+    struct ended_step step = *end->step;
+    step.is_deep = deep_step_ends(timeline, &step, end->now_ns);
+    struct step_end judged = {&step, end->now_ns, end->median_ns, end->is_unusual && !step.is_deep};
+    *ARRAY_PUSH(&timeline->unsent.steps) = step;
+    collectives_give_up_before(timeline, (int32_t)step.index);
+    notable_steps_review(timeline, &judged);
+    layers_step_ends(timeline, step.end_ns);
+    window_after_step(timeline, &judged);
 }
 
 static void time_left_out(struct timeline *timeline, uint64_t from_ns, uint64_t to_ns)
@@ -51,6 +55,21 @@ static const struct step_events STEP_EVENTS = {.may_have_ended = step_may_have_e
                                                .time_left_out = time_left_out,
                                                .model_changed = window_begin_training};
 
+static void deep_turn_ended(struct timeline *timeline, uint64_t now_ns)
+{
+    (void)now_ns;
+    operator_table_end_turn(timeline);
+    layers_turn_ends(timeline);
+}
+
+static void deep_turns_judged(struct timeline *timeline, struct deep_verdict verdict)
+{
+    operator_table_judge(timeline, verdict);
+    layers_turns_are_judged(timeline, verdict.steps);
+}
+
+static const struct deep_events DEEP_EVENTS = {.turn_ended = deep_turn_ended, .judged = deep_turns_judged};
+
 struct timeline *timeline_new(uint32_t pid, const char *step_marker, struct timeline_observer observer)
 {
     struct timeline *timeline = allocate(1, sizeof *timeline);
@@ -59,6 +78,7 @@ struct timeline *timeline_new(uint32_t pid, const char *step_marker, struct time
     timeline->steps.are_named = step_marker[0];
     timeline->steps.beat = step_marker[0] ? BEAT_UPDATE : BEAT_PASS;
     timeline->steps.events = &STEP_EVENTS;
+    timeline->deep.events = &DEEP_EVENTS;
     timeline->observer = observer;
     name_table_init(&timeline->names, timeline->steps.marker);
     tree_clear(&timeline->calls);
@@ -238,6 +258,7 @@ static void cut_stack(struct timeline *timeline, struct thread *thread, uint64_t
 static void end_thread(struct timeline *timeline, struct thread *thread)
 {
     ranges_close_thread(timeline, thread);
+    operators_close_thread(timeline, thread);
     cut_stack(timeline, thread, 0);
     steps_finish(timeline, thread);
     collectives_forget(thread);
@@ -308,8 +329,11 @@ __attribute__((noinline)) static bool apply_note(struct timeline *timeline, stru
     case NOTE_STACK_CUT:
         /* The end of a graph's capture may be among what was dropped, and no step could end until the next. */
         timeline->graphs.capturing = note->args[1] ? 0 : timeline->graphs.capturing;
-        if (note->args[1])
+        if (note->args[1]) {
             progress_note_gap(timeline, thread);
+            deep_note_dropped_records(&timeline->deep);
+            operators_close_thread(timeline, thread);
+        }
         if (note->args[1] && timeline->observer.records_dropped)
             thread_show(timeline, thread, timeline->observer.records_dropped);
         cut_stack(timeline, thread, note->args[0]);
@@ -357,7 +381,18 @@ __attribute__((noinline)) static bool apply_note(struct timeline *timeline, stru
             !graphs_capture_optimizer(timeline, note->args[0])) {
             trainings_model_steps(timeline, thread, note->args[1], note->args[2]);
             beats_optimizer_begins(timeline, thread, note->args[0]);
+            deep_count_update(&timeline->deep);
         }
+        break;
+    case NOTE_OPERATOR:
+    case NOTE_OPERATOR_END:
+        operators_apply(timeline, thread, note);
+        break;
+    case NOTE_DEEP:
+        /* The job tells of no operator's end between its deep turns. */
+        if (note->args[0] != DEEP_BEGINS || !deep_turn_is_running(&timeline->deep))
+            operators_close_all(timeline);
+        deep_take_news(timeline, thread, note->args[0]);
         break;
     case NOTE_ARGUMENT:
         arguments_take(timeline, thread, note);
@@ -449,6 +484,7 @@ void timeline_finish(struct timeline *timeline, uint64_t end_ns, bool died)
     collectives_give_up_before(timeline, INT32_MAX);
     if (died)
         gpu_count_undelivered(timeline);
+    deep_finish(timeline, end_ns);
     windows_finish(timeline, end_ns);
 }
 
@@ -466,6 +502,7 @@ void timeline_free(struct timeline *timeline)
     }
     ranges_close_started(timeline, 0);
     collectives_free(timeline);
+    operators_free(timeline);
     ARRAY_EACH (thread, &timeline->threads) {
         free(*thread ? (*thread)->frames : NULL);
         free(*thread);

@@ -1,5 +1,6 @@
 /* Putting a window's totals and call tree into the columns of a message. */
 #include "collector/timeline/window_message.h"
+#include "collector/timeline/operator_table.h"
 #include "collector/timeline/state.h"
 #include "proto/fields.h"
 
@@ -79,6 +80,7 @@ Pb__Window *window_describe(struct timeline *timeline, struct window_bounds boun
     for (size_t index = bounds.nodes_at_step_end; index && index < tree->nodes.count; index++)
         PB_SET(window, nodes_after_steps, window->nodes_after_steps + (position[index] != 0));
 
+    window_operators_describe(timeline, bounds.operators, window, pool);
     describe_totals(timeline, window, pool);
     describe_tree(tree, position, count, window, pool);
     ARRAY_EACH (name, &timeline->names.all)

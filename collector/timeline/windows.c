@@ -7,6 +7,7 @@
 #include "collector/timeline/windows.h"
 #include "collector/format/stored_step.h"
 #include "collector/timeline/gpu.h"
+#include "collector/timeline/operator_table.h"
 #include "collector/timeline/ranges.h"
 #include "collector/timeline/state.h"
 #include "collector/timeline/window_message.h"
@@ -81,6 +82,8 @@ static void describe_steps(struct ended_step *steps, size_t count, Pb__Record *r
         message->counters = steps[i].counters;
         if (steps[i].sync_ns != message->phases_ns[PHASE_GPU_WAIT])
             PB_SET(message, sync_ns, steps[i].sync_ns);
+        if (steps[i].is_deep)
+            PB_SET(message, deep_steps, 1);
         stored_step_set_evaluation(message, steps[i].evaluation_ns);
     }
 }
@@ -117,6 +120,7 @@ static void release_windows(struct timeline *timeline, uint64_t settled_ns)
         hand_over(timeline, &record, 0);
         pool_free(&pool);
         tallies_free(&oldest->tallies);
+        window_operators_free(oldest->bounds.operators);
         memmove(oldest, oldest + 1, --timeline->windows.held.count * sizeof *oldest);
     }
 }
@@ -157,9 +161,11 @@ static void window_close(struct timeline *timeline, uint64_t now_ns)
             record.window = window_describe(timeline, present_bounds(timeline, now_ns), &pool);
         hand_over(timeline, &record, UINT64_MAX);
         tallies_zero(&timeline->calls, &timeline->names);
+        window_operators_free(timeline->windows.open.operators);
     }
     pool_free(&pool);
 
+    timeline->windows.open.operators = NULL;
     timeline->windows.open.start_ns = now_ns;
     timeline->windows.open.first_step = timeline->steps.count;
     timeline->windows.open.begins_training = false;
@@ -184,7 +190,8 @@ void window_after_step(struct timeline *timeline, const struct step_end *end)
     uint32_t origin = steps_first_of_training(timeline), steps = timeline->steps.count - origin;
     bool has_doubled = steps >= 2 * minus_or_zero(timeline->windows.open.first_step, origin);
     bool may_end_warmup = steps <= STEPS_WITH_OWN_WINDOWS || timeline->steps.count == timeline->graphs.setup_steps;
-    if (has_doubled || may_end_warmup || length_ns >= usual_ns || (end->is_unusual && length_ns >= usual_ns / 8))
+    if (deep_takes_window_edge(timeline, end->step->is_deep) || has_doubled || may_end_warmup ||
+        length_ns >= usual_ns || (end->is_unusual && length_ns >= usual_ns / 8))
         window_close(timeline, now_ns);
 }
 
