@@ -3,6 +3,7 @@
 #include "collector/support/text.h"
 #include "proto/arch/clock.h"
 #include "proto/fields.h"
+#include "tools/analysis/deep_steps.h"
 #include "tools/analysis/matching.h"
 #include "tools/read/lead_in.h"
 #include "tools/text/terminal.h"
@@ -179,6 +180,7 @@ struct job *job_new(struct run *run, struct selection selection, char **problem)
     job_set_pauses_aside(job);
     if (!selection.is_glance)
         job_match_collectives(job);
+    job_set_deep_steps_aside(job);
     struct attempt *shown = &job->attempts.items[job->attempt];
     job->state = shown->state = job_attempt_state(job, shown);
     return job;

@@ -200,6 +200,8 @@ struct losses job_losses(const struct job *job)
         if (!rank->is_selected)
             continue;
         add_sources(&losses, rank->process);
+        if (rank->process->info->lacks_whole_deep_step)
+            add(&losses, "Operators: no step has been recorded whole with them. LIBPROF_DEEP=1 records them in all");
         if (with_gpu_gaps < MAX_RANKS_WITH_GAPS && rank->process->info->n_gpu_gaps) {
             add_gpu_gaps(&losses, job, rank);
             with_gpu_gaps++;

@@ -35,5 +35,14 @@ struct operators {
 struct operators operators_of_rank(const struct rank *rank);
 void operators_free(struct operators *operators);
 
+/* The host and the GPU work side by side, so it costs as much as the busier of the two. */
+static inline double operator_cost_ns(const struct operator_row *row)
+{
+    return row->gpu_ns > row->self_ns ? row->gpu_ns : row->self_ns;
+}
+
+/* For qsort(): the most costly first. */
+int operator_rows_compare(const void *first, const void *second);
+
 /* "[32, 128], [128, 512]": those of its tensors. */
 const char *operator_shapes_text(struct input_reader shapes);

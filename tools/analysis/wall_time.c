@@ -121,6 +121,15 @@ static struct time_account explain_end(const struct rank_time *time, const Pb__O
     return known;
 }
 
+/* For all the steps that the job's account covers. */
+static struct time_account true_account_of_steps(const struct process *process, struct step_range steps)
+{
+    struct time_account account = account_of_steps(process, steps);
+    for (int activity = 0; activity < ACTIVITY_COUNT; activity++)
+        account.ns[activity] = fmax(account.ns[activity] + process->deep_excess_ns[activity], 0);
+    return account;
+}
+
 static struct rank_time rank_time_of(const struct process *process)
 {
     static const Pb__OutsideSteps UNKNOWN = PB__OUTSIDE_STEPS__INIT;
@@ -133,7 +142,7 @@ static struct rank_time rank_time_of(const struct process *process)
         /* Before the first whole step, an attached rank has the end of one that it did not see begin. */
         if (process->info->attached || time.first_ns < time.start_ns)
             time.start_ns = time.first_ns;
-        time.steps = account_of_steps(process, (struct step_range){0, count});
+        time.steps = true_account_of_steps(process, (struct step_range){0, count});
         explain_start(&time, outside);
     } else {
         time.first_ns = time.last_ns = time.start_ns;
@@ -232,7 +241,7 @@ static struct time_account account_of_process(const struct process *process, str
 static struct time_account account_of_selected_steps(const struct rank *rank)
 {
     const struct process *process = rank->process;
-    struct time_account account = account_of_steps(process, rank_steps(rank));
+    struct time_account account = true_account_of_steps(process, rank_steps(rank));
     struct step all = process_steps(process, rank_steps(rank));
     struct rank_time time = {.process = process, .first_ns = all.start_ns, .last_ns = all.end_ns, .steps = account};
     time.start_ns = time.first_ns;

@@ -57,6 +57,16 @@ static bool holds_pause(const struct process *process, const struct window *wind
            process_steps(process, (struct step_range){window->first_step, window->end_step}).is_paused;
 }
 
+static bool is_mostly_deep(const struct process *process, const struct window *window)
+{
+    if (!process->sets_deep_steps_aside)
+        return false;
+    /* One in which no step ended lies within the step that it began in. */
+    uint32_t end_step = window->end_step > window->first_step ? window->end_step : window->first_step + 1;
+    struct step steps = process_steps(process, (struct step_range){window->first_step, end_step});
+    return 2 * steps.deep > steps.bucket.count;
+}
+
 /* A running job has moved on since the first reading. The windows that it has begun since are left out. */
 static void move_windows(const struct process *process, window_list *read, window_list *to)
 {
@@ -65,7 +75,7 @@ static void move_windows(const struct process *process, window_list *read, windo
         windows_cut(read, &process->cut);
     renumber_windows(read, process->unnumbered_steps);
     ARRAY_EACH (window, read) {
-        window->is_paused = holds_pause(process, window);
+        window->is_paused = holds_pause(process, window) || is_mostly_deep(process, window);
         if (window->start_ns > known_until_ns)
             window_free(window);
         else

@@ -1,6 +1,7 @@
 /* One process as it has been read, and the steps of it that are looked at. */
 #pragma once
 
+#include "collector/format/activity.h"
 #include "proto/record.h"
 #include "tools/read/collectives.h"
 #include "tools/read/steps.h"
@@ -70,6 +71,8 @@ struct process {
 
     /* The analysis fills these in. */
     ARRAY(struct time_range) pauses; /* those that figures per step leave out */
+    bool sets_deep_steps_aside;
+    double deep_excess_ns[ACTIVITY_COUNT]; /* what those took beyond the times that they have been given */
     bool has_gpu_gaps;               /* some step may lack GPU data */
 
     /* The reader's own. */

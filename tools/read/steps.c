@@ -57,7 +57,7 @@ static void narrow_step(void *bucket, uint32_t skipped, uint32_t kept)
 static bool steps_are_unlike(const void *first, const void *second)
 {
     const struct step *a = first, *b = second;
-    return !a->compile_ns != !b->compile_ns || !a->end_ns != !b->end_ns;
+    return !a->compile_ns != !b->compile_ns || !a->deep != !b->deep || !a->end_ns != !b->end_ns;
 }
 
 static void join_gpu_steps(void *first, const void *second)
@@ -97,6 +97,8 @@ void step_digest_add(struct step_digest *digest, const Pb__Step *stored, uint32_
                         .evaluation_ns = stored_step_evaluation_ns(stored),
                         .compile_ns = stored->compile_ns,
                         .recorded = stored->end_ns ? span_length(stored->count) : 0,
+                        .deep = stored->deep_steps < span_length(stored->count) ? stored->deep_steps
+                                                                                : span_length(stored->count),
                         .start_ns = stored->start_ns,
                         .end_ns = stored->end_ns,
                         .resident_bytes = stored->resident_bytes,

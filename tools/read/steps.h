@@ -19,6 +19,7 @@ struct step {
     uint64_t parts_ns[PART_COUNT], compile_ns; /* all within `other` */
     uint64_t sync_ns;                          /* in calls that are meant to wait for the GPU, unlike launches */
     uint64_t recorded;                         /* how many of the steps were not lost */
+    uint64_t deep;                             /* and how many were slowed by recording their operators */
     struct step_collectives collectives;       /* a rank's. The analysis fills in these and the two flags */
 
     uint64_t start_ns, end_ns;

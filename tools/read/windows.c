@@ -38,6 +38,8 @@ bool window_reading_add(struct window_reading *reading, const Pb__Window *stored
         .total_count = reading->totals.count,
         .node_count = has_all_names ? stored->n_node_name : 0,
         .nodes_after_steps = stored->nodes_after_steps,
+        .operators = stored->operators.len ? array_copy(stored->operators.data, stored->operators.len, 1) : NULL,
+        .operator_bytes = stored->operators.len,
         .totals = reading->totals.items,
         .nodes = allocate(stored->n_node_name, sizeof(struct call_node)),
     };
@@ -63,6 +65,7 @@ void window_reading_detach(struct window_reading *reading)
     ARRAY_EACH (window, &reading->list) {
         window->totals = array_copy(window->totals, window->total_count, sizeof *window->totals);
         window->nodes = array_copy(window->nodes, window->node_count, sizeof *window->nodes);
+        window->operators = window->operators ? array_copy(window->operators, window->operator_bytes, 1) : NULL;
     }
 }
 
@@ -86,6 +89,7 @@ void window_free(struct window *window)
 {
     free(window->totals);
     free(window->nodes);
+    free(window->operators);
 }
 
 void windows_free(window_list *windows)

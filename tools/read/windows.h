@@ -20,11 +20,13 @@ struct window {
     uint64_t start_ns, end_ns;
     uint32_t first_step, end_step, lead_thread;
     uint32_t unnumbered_steps; /* it also covers this many that came before step 0 */
-    bool is_paused;            /* it holds part of a pause that is in no figure per step */
+    bool is_paused;            /* it holds deep steps or part of a pause, and is in no figure per step */
     bool precedes_steps;       /* it ended before step 0 began */
     size_t total_count, node_count, nodes_after_steps;
     struct total *totals;
     struct call_node *nodes;
+    uint8_t *operators; /* a packed pb.OperatorTable */
+    size_t operator_bytes;
 };
 
 typedef ARRAY(struct window) window_list;

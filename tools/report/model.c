@@ -233,6 +233,8 @@ struct report *report_new(const struct job *job, long top)
     choose_focus(report);
     add_profile(report);
     add_focused_figures(report);
+    if (report_shown_rank(report))
+        report->operators = operators_of_rank(report_shown_rank(report));
     report->losses = job_losses(job); /* last, since a window may turn out to be damaged */
     report->collectives = job->collectives;
     return report;
@@ -250,6 +252,7 @@ void report_free(struct report *report)
     ARRAY_FREE(&report->ranges);
     ARRAY_FREE(&report->lines.list);
     ARRAY_FREE(&report->library_places.list);
+    operators_free(&report->operators);
     ARRAY_FREE(&report->kernels);
     ARRAY_FREE(&report->modules);
     ARRAY_FREE(&report->stages);

@@ -6,6 +6,7 @@
 #include "tools/analysis/account.h"
 #include "tools/analysis/gpu_shares.h"
 #include "tools/analysis/notes.h"
+#include "tools/analysis/operators.h"
 #include "tools/analysis/own_cost.h"
 #include "tools/findings/findings.h"
 #include "tools/text/json.h"
@@ -38,6 +39,7 @@ struct report {
     const struct rank *lines_rank;        /* NULL if they are the mean of the selected ones */
     double lines_step_ns;                 /* the mean of the steps that they cover, with the evaluation between those */
 
+    struct operators operators; /* of the shown rank */
     gpu_shares kernels, modules;
     uint64_t gpu_steps;   /* that their `in_steps` is of, summed over the ranks */
     device_list *devices; /* by index of rank */

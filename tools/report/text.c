@@ -1,4 +1,5 @@
 /* The report for a person: one screen, the verdict first. */
+#include "tools/report/operators.h"
 #include "tools/report/text.h"
 
 #include <math.h>
@@ -187,6 +188,7 @@ void report_write_text(const struct report *report, FILE *out)
     write_steps(report, out);
     fputc('\n', out);
     write_code(report, out);
+    write_operators_text(report, out);
     write_collectives(report, out);
     write_gpu_sections(report, out);
     write_notes(report, out);

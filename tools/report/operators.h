@@ -1,0 +1,9 @@
+/* The report's list of operators. */
+#pragma once
+
+#include "tools/report/report.h"
+
+void write_operators_text(const struct report *report, FILE *out);
+
+/* As keys of an open object. */
+void write_operators_json(yajl_gen json, const struct report *report, size_t usual_rows);
