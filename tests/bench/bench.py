@@ -9,7 +9,7 @@ import importing
 import overhead
 import reading
 
-OF_THE_JOB = ["calls", "step", "peers", "launches", "sustained", "startup", "memory", "outage"]
+OF_THE_JOB = ["calls", "step", "depth", "peers", "launches", "sustained", "startup", "memory", "outage"]
 PARTS = {name: getattr(overhead, name) for name in OF_THE_JOB}
 PARTS.update({module.__name__: module.main for module in (footprint, reading, importing, exporting, comparing)})
 

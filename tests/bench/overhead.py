@@ -31,6 +31,7 @@ SIMULATOR = {"CUDASIM_SHUFFLE": "0"}
 IDLE_TOOL = {"CUDA_INJECTION64_PATH": str(ROOT / "build" / "bench" / "idle_tool.so")}
 BASICS = {"bare": Contestant(), "control": Contestant(), "libprof": Contestant(env=PRELOAD)}
 PEERS = ["VizTracer", "cProfile", "py-spy", "torch", "torch with stacks"]
+SHORTEST_DEEP_GAP = 199  # of preload/sources/operators/schedule.h
 SUSTAINED = """
 import time
 def leaf(): pass
@@ -114,6 +115,28 @@ def step():
     beside = [1 + ours + theirs for ours, theirs in zip(sender, collector)]
     together = [ratio * random.choice(beside) for ratio in ratios(pooled(cpus), "libprof")]
     show("CPU: job, sender and profd / bare", together, target=1.06)
+
+
+def depth():
+    """A median would pass over the few deep steps, so the mean is put together from the two kinds of step."""
+    copies = range(4)
+    kinds = {
+        "without": {"LIBPROF_TRACE": "python,cuda,nvtx"},
+        "control": {"LIBPROF_TRACE": "python,cuda,nvtx"},
+        "light": {},
+        "deep": {"LIBPROF_DEEP": "1"},
+    }
+    contestants = {(kind, copy): Contestant(env={**PRELOAD, **env}) for kind, env in kinds.items() for copy in copies}
+    with started(PYTHONS[0], "transformer", contestants) as jobs:
+        walls = take_turns(jobs, 200, "wall")
+    figures = {kind: [statistics.median(row) for row in zip(*(walls[kind, c] for c in copies))] for kind in kinds}
+    light, deep = ratios(figures, "light", "without"), ratios(figures, "deep", "without")
+    means = [usual + (slow - usual) / SHORTEST_DEEP_GAP for usual, slow in zip(light, deep)]
+    print(f"A step of transformer.py, against libprof without operators and memory, {version_of(PYTHONS[0])}")
+    show("a second process without them", ratios(figures, "control", "without"))
+    show("an ordinary step", light)
+    show("a deep step", deep)
+    show(f"the mean, with one deep step in {SHORTEST_DEEP_GAP}", means, target=1.01)
 
 
 def peers():

@@ -80,6 +80,7 @@ struct work {
     bool is_in_worker;  /* so it is no part of the rank's step */
     uint32_t thread;    /* other than the one that runs the steps, from 1: nor is this */
     double growth_ms;   /* what each step from `from` on adds to `ms` */
+    bool makes_deep;       /* it is the cost of recording operators */
     uint32_t outer_frames; /* so many of the stack's are in no phase */
 };
 

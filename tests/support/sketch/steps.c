@@ -71,6 +71,8 @@ static void add_work(const struct work *work, uint64_t ns, Pb__Step *step, Pb__G
     enum phase phase = work->phase < FINE_PHASE_COUNT ? work->phase : PHASE_OTHER;
     uint64_t idle_ns = idle_part_ns(work, ns);
     step->phases_ns[phase] += ns;
+    if (work->makes_deep && ns)
+        PB_SET(step, deep_steps, 1);
     step->compile_ns += work->phase == PHASE_COMPILE ? ns : 0;
     step->sync_ns += work->state == WORK_SYNC ? ns : 0;
     step->run_delay_ns += work->state == WORK_WITHOUT_CORE ? ns : 0;

@@ -65,12 +65,14 @@ START_TEST(a_bad_value_keeps_the_default_and_is_named_once)
     static char *const bad[] = {
         "LIBPROF=maybe",        "LIBPROF_OVERFLOW=block", "LIBPROF_TRACE=python,rocm", "LIBPROF_TRACE=,",
         "LIBPROF_MAX_DISK=-1G", "LIBPROF_MAX_DISK=G",     "LIBPROF_MAX_DISK=1e9",      "LIBPROF_MAX_DISK=99999999T",
-        "LIBPROF_HANG=1.2.3",   "LIBPROF_HANG=3 ages",
+        "LIBPROF_HANG=1.2.3",   "LIBPROF_HANG=3 ages", "LIBPROF_DEEP=-1", "LIBPROF_DEEP=0.5", "LIBPROF_DEEP=99999999999",
     };
+    unsigned default_sources = READ("LIBPROF=on")->sources;
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
         READ(bad[i]);
         ck_assert_msg(complaint_count == 1 && strstr(complaint, bad[i]), "%s gave: %s", bad[i], complaint);
-        ck_assert(result.mode == MODE_ON && !result.wait_when_full && result.sources == 7);
+        ck_assert(result.mode == MODE_ON && !result.wait_when_full && result.sources == default_sources);
+        ck_assert(!result.deep_period && !result.asks_for_operators);
         ck_assert(result.max_disk_bytes == UINT64_C(2) << 30 && !result.hang_ns);
     }
 }
