@@ -8,7 +8,7 @@ struct gpu_amount {
 };
 
 /* The GPU time of one kernel, with where most of it was launched, or that under one nn.Module class. A module has only
- * the computation of its forward pass: nothing ties a backward kernel to it. */
+ * the computation of its forward pass. */
 struct gpu_share {
     const char *name;
     Pb__NameKind kind;

@@ -23,4 +23,5 @@ EMBED(HTML_SCRIPT,
       FILE_TEXT("ranks.js")
       FILE_TEXT("flame.js")
       FILE_TEXT("lists.js")
+      FILE_TEXT("layers.js")
       FILE_TEXT("main.js"));

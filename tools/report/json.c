@@ -4,6 +4,7 @@
 #include "collector/format/name_kinds.h"
 #include "collector/support/text.h"
 #include "proto/os/count_of.h"
+#include "tools/report/layers.h"
 #include "tools/report/operators.h"
 #include "tools/report/report.h"
 #include "tools/text/json.h"
@@ -479,6 +480,7 @@ void report_write_json_lists(yajl_gen json, const struct report *report)
     write_functions(json, report);
     write_ranges(json, report);
     write_operators_json(json, report, USUAL_ROWS);
+    write_layers_json(json, report);
     write_gpu_shares(json, report, "kernels", &report->kernels);
     write_gpu_shares(json, report, "modules", &report->modules);
     write_collectives(json, report);

@@ -235,6 +235,7 @@ struct report *report_new(const struct job *job, long top)
     add_focused_figures(report);
     if (report_shown_rank(report))
         report->operators = operators_of_rank(report_shown_rank(report));
+    report->layers = layer_figures_of(job, report_shown_rank(report));
     report->losses = job_losses(job); /* last, since a window may turn out to be damaged */
     report->collectives = job->collectives;
     return report;
@@ -253,6 +254,7 @@ void report_free(struct report *report)
     ARRAY_FREE(&report->lines.list);
     ARRAY_FREE(&report->library_places.list);
     operators_free(&report->operators);
+    layer_figures_free(&report->layers);
     ARRAY_FREE(&report->kernels);
     ARRAY_FREE(&report->modules);
     ARRAY_FREE(&report->stages);

@@ -27,7 +27,7 @@ static const char *dtype_text(const struct operator_input *input)
                                           : "Scalar";
 }
 
-static void write_inputs(yajl_gen json, struct input_reader shapes)
+void write_operator_inputs(yajl_gen json, struct input_reader shapes)
 {
     struct operator_input input;
     json_array(json, "shapes");
@@ -61,7 +61,7 @@ static void write_row(yajl_gen json, const struct report *report, const struct o
 {
     json_object(json, NULL);
     json_text(json, "name", row->name);
-    write_inputs(json, row->shapes);
+    write_operator_inputs(json, row->shapes);
     json_number(json, "calls", row->calls);
     json_ms(json, "self_ms", row->self_ns);
     json_ms(json, "total_ms", row->total_ns);

@@ -7,3 +7,6 @@ void write_operators_text(const struct report *report, FILE *out);
 
 /* As keys of an open object. */
 void write_operators_json(yajl_gen json, const struct report *report, size_t usual_rows);
+
+/* The keys `shapes` and `dtypes`. */
+void write_operator_inputs(yajl_gen json, struct input_reader shapes);

@@ -5,6 +5,7 @@
 
 #include "tools/analysis/account.h"
 #include "tools/analysis/gpu_shares.h"
+#include "tools/analysis/layers.h"
 #include "tools/analysis/notes.h"
 #include "tools/analysis/operators.h"
 #include "tools/analysis/own_cost.h"
@@ -40,6 +41,7 @@ struct report {
     double lines_step_ns;                 /* the mean of the steps that they cover, with the evaluation between those */
 
     struct operators operators; /* of the shown rank */
+    struct layer_figures layers; /* the same */
     gpu_shares kernels, modules;
     uint64_t gpu_steps;   /* that their `in_steps` is of, summed over the ranks */
     device_list *devices; /* by index of rank */

@@ -1,4 +1,5 @@
 /* The report for a person: one screen, the verdict first. */
+#include "tools/report/layers.h"
 #include "tools/report/operators.h"
 #include "tools/report/text.h"
 
@@ -188,6 +189,7 @@ void report_write_text(const struct report *report, FILE *out)
     write_steps(report, out);
     fputc('\n', out);
     write_code(report, out);
+    write_layers_text(report, out);
     write_operators_text(report, out);
     write_collectives(report, out);
     write_gpu_sections(report, out);
