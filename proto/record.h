@@ -43,9 +43,9 @@ enum note_type {
     NOTE_STACK_CUT,   /* depth, records were dropped since the last event. Frames above it ended unseen */
     NOTE_OPEN_FRAME,  /* name, calling line. A frame that began unseen, and is not counted as a call */
     NOTE_RANGES_LOST, /* Pushes or pops were dropped, so the open ranges can no longer be paired */
-    NOTE_SAMPLE,      /* line, asleep. Where the innermost frame of a silent thread is */
-    NOTE_RANGE_PUSH,  /* domain, began unseen; text */
-    NOTE_RANGE_POP,   /* domain */
+    NOTE_SAMPLE,     /* line, asleep, is a glimpse. Where a thread's innermost frame is. It is silent unless glimpsed */
+    NOTE_RANGE_PUSH, /* domain, began unseen; text */
+    NOTE_RANGE_POP,  /* domain */
     NOTE_RANGE_START, /* domain, id; text. May end on any thread */
     NOTE_RANGE_END,   /* id */
     NOTE_MARK,        /* domain; text */

@@ -26,7 +26,7 @@ struct thread {
     uint64_t event_ns;     /* of its last enter or exit */
     uint64_t totals_ns;    /* open frames and ranges have been added to their totals up to here */
     uint32_t charged_node; /* where time is going: the innermost frame's node, or a sampled line under it */
-    bool is_sampled, is_asleep;
+    bool is_sampled, is_glimpsed, is_asleep; /* a glimpse says where time goes, and nothing of waiting */
     uint16_t sampled_line;
     uint64_t woken_ns;           /* when its last sampled silence ended, */
     const struct name *woken_in; /* and in which function */

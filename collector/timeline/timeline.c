@@ -117,10 +117,12 @@ static inline void advance(struct timeline *timeline, struct thread *thread, uin
 
 static void end_silence(struct timeline *timeline, struct thread *thread)
 {
-    progress_silence_ends(timeline, thread);
-    thread->woken_ns = thread->now;
-    thread->woken_in = top_frame(thread)->name;
-    thread->is_sampled = false;
+    if (thread->is_sampled) {
+        progress_silence_ends(timeline, thread);
+        thread->woken_ns = thread->now;
+        thread->woken_in = top_frame(thread)->name;
+    }
+    thread->is_sampled = thread->is_glimpsed = false;
     gpu_log_host(timeline, thread, thread->now, top_frame(thread), top_frame(thread)->node);
 }
 
@@ -147,7 +149,7 @@ static inline bool enter(struct timeline *timeline, struct thread *thread, uint6
     if (__builtin_expect(thread->depth + 1 == thread->capacity || name->recursion_id >= thread->open_calls.count, 0) &&
         !make_room(timeline, thread, name))
         return false;
-    if (__builtin_expect(thread->is_sampled, 0))
+    if (__builtin_expect(thread->is_sampled | thread->is_glimpsed, 0))
         end_silence(timeline, thread);
     bool begins_turn = __builtin_expect(thread->autograd.is_foreign, 0) && !thread->autograd.caller;
     if (begins_turn)
@@ -185,7 +187,7 @@ static inline void leave(struct timeline *timeline, struct thread *thread)
     if (__builtin_expect(!thread->depth, 0))
         return;
     struct frame *frame = top_frame(thread);
-    if (__builtin_expect(thread->is_sampled, 0))
+    if (__builtin_expect(thread->is_sampled | thread->is_glimpsed, 0))
         end_silence(timeline, thread);
     if (__builtin_expect(timeline->observer.frame_ends != NULL, 0))
         thread_show(timeline, thread, timeline->observer.frame_ends);
@@ -232,7 +234,7 @@ static void end_thread(struct timeline *timeline, struct thread *thread)
     free(thread->name);
     thread->name = NULL;
     thread->tid = 0;
-    thread->is_sampled = thread->has_launched = false;
+    thread->is_sampled = thread->is_glimpsed = thread->has_launched = false;
     thread->charged_node = top_frame(thread)->node;
 }
 
@@ -248,22 +250,36 @@ static void introduce_thread(struct timeline *timeline, struct thread *thread, c
     autograd_introduce(timeline, thread, note->args[1]);
 }
 
-/* The whole silence goes to the line that a sample finds, from the last event up to the next. Returns whether that time
- * is the thread's own. */
-static bool take_sample(struct timeline *timeline, struct thread *thread, const struct note *note)
+/* The whole silence goes to the line that a sample finds, from the last event up to the next. */
+static void charge_line(struct timeline *timeline, struct thread *thread, const struct note *sample)
 {
     const struct frame *frame = top_frame(thread);
+    if (thread->depth && !(frame->context & FOLDED) && !name_kind_of(frame->name->kind)->is_launch)
+        thread->charged_node = tree_child(&timeline->calls, frame->node,
+                                          sample->args[1] ? timeline->names.asleep : timeline->names.running,
+                                          (uint16_t)sample->args[0], tree_phase(frame));
+    gpu_log_host(timeline, thread, thread->now, frame, thread->charged_node);
+}
+
+/* Returns whether the silence is the thread's own time. */
+static bool take_sample(struct timeline *timeline, struct thread *thread, const struct note *note)
+{
     thread->is_sampled = true;
     thread->sampled_line = (uint16_t)note->args[0];
     thread->is_asleep = note->args[1];
     if (autograd_is_awaited(thread, thread->is_asleep))
         return false;
-    if (thread->depth && !(frame->context & FOLDED) && !name_kind_of(frame->name->kind)->is_launch)
-        thread->charged_node = tree_child(&timeline->calls, frame->node,
-                                          thread->is_asleep ? timeline->names.asleep : timeline->names.running,
-                                          thread->sampled_line, tree_phase(frame));
-    gpu_log_host(timeline, thread, thread->now, frame, thread->charged_node);
+    charge_line(timeline, thread, note);
     return true;
+}
+
+/* Only the lines of user code are worth the nodes. */
+static void take_glimpse(struct timeline *timeline, struct thread *thread, const struct note *note)
+{
+    if (top_frame(thread)->name->origin != PB__ORIGIN__ORIGIN_USER)
+        return;
+    thread->is_glimpsed = true;
+    charge_line(timeline, thread, note);
 }
 
 __attribute__((noinline)) static bool apply_note(struct timeline *timeline, struct thread *thread,
@@ -272,6 +288,10 @@ __attribute__((noinline)) static bool apply_note(struct timeline *timeline, stru
     /* It may have come by any thread's ring, and says nothing of that thread. */
     if (note->type == NOTE_COUNTER) {
         steps_count(timeline, note->args[0], note->args[1]);
+        return true;
+    }
+    if (note->type == NOTE_SAMPLE && note->args[2]) {
+        take_glimpse(timeline, thread, note);
         return true;
     }
     if (note->type == NOTE_SAMPLE && !take_sample(timeline, thread, note))

@@ -51,14 +51,26 @@ static bool is_asleep(pid_t tid)
     return name_end && name_end[1] ? name_end[2] != 'R' : host_thread_cpu_ns(tid) == cpu_before;
 }
 
+/* A function whose calls are all short is never silent. Without these, nothing would tell its lines apart. */
+static void glimpse(uint32_t ring, uint64_t head, uint64_t tick)
+{
+    const struct writer *writer = threads_writer(ring);
+    uint32_t line = slots_peek_place(writer).line;
+    bool asleep = line && is_asleep(writer->tid);
+    if (line && shared.rings[ring].head == head)
+        drain_queue_observation(ring, tick, NOTE_SAMPLE, (uint64_t[]){line, asleep, true}, 3);
+}
+
 static void sample_thread(uint32_t ring, uint64_t now_ns)
 {
     const struct writer *writer = threads_writer(ring);
     struct ring_cursor sent = drain_cursor(ring);
     uint64_t tick = clock_tick(identity.uses_tsc);
     pid_t tid = writer->tid;
-    if (!tid || !sent.word || shared.rings[ring].head != sent.word || tick < sent.tick + SILENCE_TICKS)
+    if (!tid || !sent.word || shared.rings[ring].head != sent.word)
         return;
+    if (tick < sent.tick + SILENCE_TICKS)
+        return glimpse(ring, sent.word, tick);
 
     struct thread_sample sample = samples[ring];
     uint64_t cpu_ns = host_thread_cpu_ns(tid);
@@ -86,7 +98,7 @@ static void sample_thread(uint32_t ring, uint64_t now_ns)
     drain_queue_observation(ring, tick, NOTE_SAMPLE, (uint64_t[]){sample.line, sample.asleep}, 2);
 }
 
-void sampler_sample_silent_threads(void)
+void sampler_sample_threads(void)
 {
     uint64_t now_ns = monotonic_ns();
     sample_count = shared.header->ring_count;

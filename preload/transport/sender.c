@@ -152,7 +152,7 @@ static int send_round(int timeout_ms)
     if (batches < 0)
         return batches;
 
-    sampler_sample_silent_threads();
+    sampler_sample_threads();
     bool status_is_due = now >= schedule.next_status_ns;
     if (status_is_due) {
         schedule.next_status_ns = now + STATUS_MS * NS_PER_MS;

@@ -122,6 +122,20 @@ static bool is_forward(const struct branch *branch)
     return strcmp(unqualified(branch->symbol->text), "forward") == 0;
 }
 
+static void find_passes(struct call_tree *tree)
+{
+    struct branch *branches = tree->branches.items;
+    ARRAY_EACH (branch, &tree->branches) {
+        enum function_role role = branch->symbol->role;
+        branch->has_pass_below =
+            (role == ROLE_FORWARD || role == ROLE_COMPILED_CALL || is_forward(branch)) && !branch->is_fetching;
+        branch->is_in_pass = branch->has_pass_below || (branch->parent >= 0 && branches[branch->parent].is_in_pass);
+    }
+    for (size_t i = tree->branches.count; i-- > 0;)
+        if (branches[i].parent >= 0)
+            branches[branches[i].parent].has_pass_below |= branches[i].has_pass_below;
+}
+
 /* torch calls a module's hooks from the frame that calls its `forward`, and a gradient's straight from the engine. */
 static bool is_hook(const struct branch *branch, const struct branch *parent, bool parent_calls_forward)
 {
@@ -180,6 +194,7 @@ static void add_branches(struct call_tree *tree, const struct window *sum)
         branches[i].frame = is_sample(&branches[i]) ? branches[node->parent].symbol : node->symbol;
     }
     find_model(tree, heritage);
+    find_passes(tree);
     find_intruders(tree);
     free(heritage);
 }

@@ -30,6 +30,7 @@ struct branch {
     bool is_on_model_line;  /* its site also runs the model, as a framework's entry does */
     bool is_between_passes; /* by its line in a frame of the loop, it follows the forward pass and precedes the backward
                              */
+    bool is_in_pass, has_pass_below; /* of a model, forward. A call that is one has both */
     /* The call at or above it, within the model, of a function with a known habit, and of a hook of the user's; or -1.
      */
     int32_t habit, hook;

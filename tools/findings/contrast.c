@@ -28,6 +28,9 @@ static double dose_of(const struct window *window, struct step_range steps, cons
 static bool has_other_accident(const struct window *window, struct step_range steps, const struct patterns *patterns,
                                enum pattern_part part)
 {
+    /* What follows the last step is in no series, and often is one more spike: a last checkpoint. */
+    if (part >= PATTERN_HIGH_SPIKES && window->end_step >= steps.end && dose_of(window, steps, patterns, part) <= 0)
+        return true;
     for (enum pattern_part other = PATTERN_HIGH_SPIKES; other < PATTERN_COUNT; other++)
         if (other != part && patterns->parts[other].shape == SHAPE_ONCE && dose_of(window, steps, patterns, other) > 0)
             return true;

@@ -33,23 +33,27 @@ static void take_part(struct breakdown *breakdown, enum pattern_part part, const
     if (!pattern->shape)
         return;
     struct contrast contrast = contrast_of(tree, breakdown->subject->steps, &breakdown->patterns, part, CLOCK_OF_HOST);
-    for (size_t i = 0; i < tree->branches.count; i++)
-        own[i] = fmin(fmax(contrast.share[i], 0) * pattern->total * scales[i], left[i]);
+    /* Few windows make a poor contrast. But a branch surely has what all the others together are too small for. */
+    double all_ns = amounts_sum(tree, left);
+    for (size_t i = 0; i < tree->branches.count; i++) {
+        double least_ns = fmax(pattern->total - (all_ns - left[i]), 0);
+        own[i] = fmin(fmax(contrast.share[i] * pattern->total * scales[i], least_ns), left[i]);
+    }
     contrast_free(&contrast);
     double fit = fmin(pattern->total / fmax(amounts_sum(tree, own), 1), 1);
     for (size_t i = 0; i < tree->branches.count; i++)
         left[i] -= own[i] *= fit;
 }
 
-static struct breakdown break_down(const struct subject *subject, const struct call_tree *tree, enum activity activity,
+static struct breakdown break_down(const struct subject *subject, const struct call_tree *tree, const double *shares,
                                    struct patterns patterns)
 {
     struct breakdown breakdown = {subject, tree, patterns, .all_ns = call_tree_times(tree, NULL, CLOCK_OF_HOST)};
     double *scales = amounts_new(tree);
     for (size_t i = 0; i < tree->branches.count; i++) {
         const struct branch *branch = &tree->branches.items[i];
-        if (branch->is_lead && branch->site.function && branch->activity == activity && branch->phase != PHASE_GPU_WAIT)
-            scales[i] = branch->gpu_idle_share;
+        if (branch->is_lead && branch->site.function && branch->phase != PHASE_GPU_WAIT)
+            scales[i] = shares[branch->activity] * branch->gpu_idle_share;
         breakdown.all_ns[i] *= scales[i] * steps_in(subject) / fmax(tree->steps, 1);
     }
     breakdown.parts_ns[PATTERN_STEADY] = array_copy(breakdown.all_ns, tree->branches.count, sizeof(double));
@@ -59,10 +63,10 @@ static struct breakdown break_down(const struct subject *subject, const struct c
     return breakdown;
 }
 
-struct breakdown breakdown_of(const struct subject *subject, const struct call_tree *tree, enum activity activity,
-                              struct series series)
+struct breakdown breakdown_of(const struct subject *subject, const struct call_tree *tree,
+                              const double shares[ACTIVITY_COUNT], struct series series)
 {
-    return break_down(subject, tree, activity, patterns_of(subject, series));
+    return break_down(subject, tree, shares, patterns_of(subject, series));
 }
 
 void breakdown_free(struct breakdown *breakdown)
@@ -242,7 +246,9 @@ cost_list costs_of_activity(const struct subject *subject, enum activity activit
         return costs;
     }
     struct call_tree tree = call_tree_of(subject->rank->process, subject->steps);
-    struct breakdown breakdown = break_down(subject, &tree, activity, patterns);
+    double shares[ACTIVITY_COUNT] = {0};
+    shares[activity] = 1;
+    struct breakdown breakdown = break_down(subject, &tree, shares, patterns);
     drop_unconfirmed_parts(&breakdown, totals_ns);
     group_parts(&breakdown, totals_ns, share, &costs);
     breakdown_free(&breakdown);

@@ -14,9 +14,10 @@ struct breakdown {
     double *parts_ns[PATTERN_COUNT], *all_ns;
 };
 
-/* Frees the series, which is the activity's. */
-struct breakdown breakdown_of(const struct subject *subject, const struct call_tree *tree, enum activity activity,
-                              struct series series);
+/* Frees the series, which is the activity's. `shares` says how much of a branch belongs to it, by the branch's own
+ * activity. */
+struct breakdown breakdown_of(const struct subject *subject, const struct call_tree *tree,
+                              const double shares[ACTIVITY_COUNT], struct series series);
 void breakdown_free(struct breakdown *breakdown);
 
 struct cost {

@@ -50,7 +50,7 @@ static bool suppresses(const struct finding *other, const struct finding *candid
     case IF_SAME_LINE:
         return other->function && candidate->function && strcmp(other->function, candidate->function) == 0 &&
                strcmp(other->file, candidate->file) == 0 && other->line == candidate->line &&
-               other->cost_ns >= candidate->cost_ns / 3;
+               other->cost_ns >= candidate->cost_ns / (other->kind == FINDING_GC ? 1 : 3);
     default:
         return false;
     }

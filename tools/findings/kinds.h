@@ -7,7 +7,8 @@ enum suppression {
     ALWAYS,
     IF_ITS_CAUSE,   /* the other is of the same rank, and gives this kind as its cause */
     IF_SAME_CHANGE, /* the other began at about the same step, or began at all and has half of the cost */
-    IF_SAME_LINE,   /* the other names its line, for a third of the cost */
+    IF_SAME_LINE, /* the other names its line, for a third of the cost. Garbage is a line's lesser fault, and needs all
+                   */
 };
 
 #define BY(kind) (1ULL << (kind))

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "collector/support/text.h"
+#include "proto/os/count_of.h"
 #include "tools/analysis/account.h"
 #include "tools/findings/following.h"
 
@@ -12,7 +13,8 @@ enum {
 };
 
 /* Any loop has some code of its own, and a loss is often no module. Nobody needs to wait. */
-static const double LEAST_WAITING = 0.1, LEAST_CODE = 0.15, LEAST_LOSS = 1.0 / 3, LEAST_HOOK = 0.25, LEAST_GIL = 0.25;
+static const double LEAST_WAITING = 0.1, LEAST_CODE = 0.15, LEAST_LOSS = 1.0 / 3, LEAST_HOOK = 0.25, LEAST_GIL = 0.25,
+                    LEAST_BESIDE_MODEL = 0.25;
 
 struct search {
     const struct subject *subject;
@@ -20,6 +22,7 @@ struct search {
     struct breakdown breakdown;
     enum activity activity;
     double *left_ns;
+    bool *is_taken; /* by branch, in all the searches */
     waste_list *found;
 };
 
@@ -34,8 +37,10 @@ static void take_groups(struct search *search, double *amounts, grouping *group_
         bool matters = cost.blame.cause.site.function && cost_matters(search->subject, &cost, share);
         if (matters)
             *ARRAY_PUSH(search->found) = (struct waste){cost, search->activity, kind};
-        for (size_t at = 0; matters && at < tree->branches.count; at++)
+        for (size_t at = 0; matters && at < tree->branches.count; at++) {
+            search->is_taken[at] |= members[at] > 0;
             search->left_ns[at] = members[at] > 0 ? 0 : search->left_ns[at];
+        }
         free(members);
     }
     ARRAY_FREE(&groups);
@@ -184,6 +189,74 @@ static void take_extra_work(struct search *search)
     }
 }
 
+/* A call of generation that runs no model is an environment's step, which is what a rollout is made of. */
+static bool is_beside_model(const struct call_tree *tree, const struct branch *branch)
+{
+    if (branch->is_in_pass || branch->site.function->origin != PB__ORIGIN__ORIGIN_USER)
+        return false;
+    const struct branch *outermost = NULL;
+    for (; branch->parent >= 0; branch = &tree->branches.items[branch->parent])
+        outermost = branch->activity == ACTIVITY_GENERATION ? branch : outermost;
+    return !outermost || outermost->has_pass_below;
+}
+
+/* The outermost function of the user's that runs no model, or else a line that runs none. */
+static struct spot by_bystander(const struct call_tree *tree, const struct branch *branch)
+{
+    const struct branch *branches = tree->branches.items, *call = branch;
+    const struct symbol *outermost = NULL;
+    for (const struct branch *at = branch; at->parent >= 0 && !at->has_pass_below; at = &branches[at->parent]) {
+        if (at->frame == at->symbol && at->symbol->origin == PB__ORIGIN__ORIGIN_USER &&
+            at->symbol->kind == PB__NAME_KIND__NAME_PYTHON)
+            outermost = at->symbol->function;
+        call = at;
+    }
+    if (outermost)
+        return (struct spot){outermost, 0};
+    bool is_called_by_user =
+        !call->has_pass_below && call->parent >= 0 && branches[call->parent].symbol->function == branch->site.function;
+    return is_called_by_user ? branch->site : (struct spot){0};
+}
+
+static void take_beside_model(struct search *search, double account_ns)
+{
+    double *amounts = left_where(search, is_beside_model);
+    struct group largest = largest_group(search->tree, amounts, by_bystander);
+    if (largest.amount > account_ns / 2)
+        take_groups(search, amounts_of_group(search->tree, amounts, by_bystander, largest.spot), by_bystander,
+                    WASTE_BESIDE_MODEL, LEAST_BESIDE_MODEL);
+    free(amounts);
+}
+
+/* Over the subject's steps. */
+static double *times_of_activity(const struct subject *subject, const struct call_tree *tree, enum activity activity)
+{
+    double *times = call_tree_times(tree, NULL, CLOCK_OF_HOST), scale = steps_in(subject) / fmax(tree->steps, 1);
+    for (size_t i = 0; i < tree->branches.count; i++) {
+        const struct branch *branch = &tree->branches.items[i];
+        times[i] *= branch->is_lead && branch->activity == activity ? branch->gpu_idle_share * scale : 0;
+    }
+    return times;
+}
+
+/* A rollout, or an evaluation that no rule marks, is known only once it is under way. So the tree has its code as
+ * `other` and `data`, and has more of those than the steps do. No line can have had more of it than that surplus. */
+static void share_out_unmarked(const struct subject *subject, const struct call_tree *tree,
+                               const struct time_account *account, enum activity activity,
+                               double shares[ACTIVITY_COUNT])
+{
+    static const enum activity UNMARKED[] = {ACTIVITY_OTHER, ACTIVITY_DATA};
+    double *times = times_of_activity(subject, tree, activity),
+           unmarked_ns = account->ns[activity] - amounts_sum(tree, times);
+    free(times);
+    for (size_t i = 0; i < COUNT_OF(UNMARKED) && unmarked_ns > 0; i++) {
+        times = times_of_activity(subject, tree, UNMARKED[i]);
+        double surplus_ns = fmin(fmax(amounts_sum(tree, times) - account->ns[UNMARKED[i]], 0), unmarked_ns);
+        shares[UNMARKED[i]] = fmin(surplus_ns / fmax(largest_group(tree, times, by_site).amount, 1), 1);
+        free(times);
+    }
+}
+
 static void take_gil(const struct subject *subject, const struct call_tree *tree, waste_list *found)
 {
     double *times = call_tree_times(tree, NULL, CLOCK_OF_HOST), *asleep_ns = amounts_new(tree);
@@ -238,22 +311,34 @@ waste_list waste_of(const struct subject *subject)
     struct time_account account = account_of_steps(process, subject->steps);
     take_gil(subject, &tree, &found);
     bool has_gil_holder = found.count, has_model = false;
+    bool *is_taken = allocate(tree.branches.count, sizeof *is_taken);
+    bool has_true_lines = !may_wait_for_unseen_gpu(process) && sync_cost(subject) <= 0;
     for (size_t i = 0; i < sizeof SEARCHED / sizeof *SEARCHED && !has_gil_holder; i++) {
         enum activity activity = SEARCHED[i];
+        bool has_passes_apart = activity == ACTIVITY_GENERATION || activity == ACTIVITY_EVALUATION;
+        double shares[ACTIVITY_COUNT] = {0};
+        shares[activity] = 1;
+        if (has_passes_apart)
+            share_out_unmarked(subject, &tree, &account, activity, shares);
         struct search search = {
             .subject = subject,
             .tree = &tree,
-            .breakdown = breakdown_of(subject, &tree, activity, activity_series(process, subject->steps, activity)),
+            .breakdown = breakdown_of(subject, &tree, shares, activity_series(process, subject->steps, activity)),
             .activity = activity,
+            .is_taken = is_taken,
             .found = &found};
         search.left_ns = search.breakdown.all_ns;
+        for (size_t at = 0; at < tree.branches.count; at++)
+            search.left_ns[at] = is_taken[at] ? 0 : search.left_ns[at];
         take_waiting(&search);
         if (is_goodput(activity)) {
             take_groups(&search, left_where(&search, is_plain_python), by_caller, WASTE_LIBRARY, LEAST_CODE);
             take_groups(&search, left_where(&search, NULL), by_habit, WASTE_LIBRARY, LEAST_CODE);
             take_groups(&search, left_where(&search, NULL), by_hook, WASTE_HOOK, LEAST_HOOK);
             take_extra_work(&search);
-        } else if (!may_wait_for_unseen_gpu(process) && sync_cost(subject) <= 0) {
+            if (has_passes_apart && has_true_lines)
+                take_beside_model(&search, account.ns[activity]);
+        } else if (has_true_lines) {
             fit_to_account(&search, account.ns[activity]);
             take_other_code(&search);
         }
@@ -263,6 +348,7 @@ waste_list waste_of(const struct subject *subject)
         has_model |= branch->is_lead && branch->phases_below;
     if (!has_model)
         drop_steady_costs(&found);
+    free(is_taken);
     call_tree_free(&tree);
     return found;
 }

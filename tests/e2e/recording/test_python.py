@@ -30,6 +30,22 @@ def test_call_counts_are_exact(session, version):
     assert [rank["rank"] for rank in report["ranks"]] == [0]
 
 
+def test_a_function_of_short_calls_has_its_line_too(session):
+    script = session.script("""
+        import time
+
+        def transform():
+            size = 20_000
+            return sum(range(size))
+
+        deadline = time.thread_time() + 0.6
+        while time.thread_time() < deadline: transform()
+    """)
+    session.run(python("3.12"), script)
+    first = session.report()["lines"][0]
+    assert (first["function"], first["line"]) == ("transform", line_of(script, "return sum"))
+
+
 @every_python
 def test_time_goes_to_the_line_that_spends_it(session, version):
     script = session.script("""

@@ -41,6 +41,7 @@ struct outline {
     uint32_t arguments;            /* stands for the command line */
     double start_s, skew_s;        /* each host's clock is that much ahead of the one before */
     double transfer_ms;            /* of the all_reduce; 1 by default */
+    uint32_t repeated_reductions;  /* in each step */
     bool has_gpu, has_workers;     /* a loader's, one for each rank */
     bool runs_apart;               /* with no all_reduce */
     bool has_no_group;             /* a lone process, which claims no rank */

@@ -1,6 +1,7 @@
 /* From a job's work to its steps, GPU figures, collectives and call trees. */
 #include "collector/support/text.h"
 #include "proto/arch/clock.h"
+#include "proto/counters.h"
 #include "proto/fields.h"
 #include "proto/os/hash.h"
 #include "tests/support/sketch/state.h"
@@ -123,6 +124,11 @@ static void fill_step(const struct sketched_process *process, const Pb__Record *
     if (has_all_reduce(job))
         add_all_reduce(process, step, gpu, record->collectives[index]);
     *run_delay_ns = step->run_delay_ns;
+    if (job->outline.repeated_reductions) {
+        step->n_counters = COUNTER_COUNT;
+        step->counters = pool_take(process->pool, COUNTER_COUNT, sizeof *step->counters);
+        step->counters[COUNTER_REPEATED_REDUCTIONS] = job->outline.repeated_reductions;
+    }
     PB_SET(gpu, step, (int32_t)number);
     PB_SET(gpu, operations, gpu->kernels);
     PB_SET(gpu, compute_or_comm_ns, gpu->compute_or_comm_ns + gpu->compute_ns);

@@ -59,6 +59,16 @@ START_TEST(a_backward_pass_under_no_sync_is_no_all_reduce)
         "all_reduce step=0 ms=5 group=dp size=2 module=DDP inferred");
 }
 
+#define REDUCING_PASS "ddp( reduces=1,2'dp forward:2 ) backward:3 "
+
+START_TEST(reductions_before_the_last_of_an_update_are_counted)
+{
+    ck_assert_str_eq(tell("new_optimizer:0 2x[ fetch:1 3x[ " REDUCING_PASS "] " STEP_OF(1) "]")->steps,
+                     "2x data=1 forward=6 backward=9 optimizer=4 repeated_reductions=2");
+    ck_assert_str_eq(tell("new_optimizer:0 2x[ fetch:1 " REDUCING_PASS STEP_OF(1) "]")->steps, "2x " PLAIN_STEP);
+}
+END_TEST
+
 START_TEST(samples_tell_ddps_wait_from_its_work)
 {
     ck_assert_str_eq(
@@ -130,6 +140,7 @@ TEST_GROUP(collectives)
     tcase_add_test(tests, ddps_all_reduce_is_the_backward_pass_without_its_python);
     tcase_add_test(tests, a_number_at_the_top_of_a_model_says_whose_it_is);
     tcase_add_test(tests, a_backward_pass_under_no_sync_is_no_all_reduce);
+    tcase_add_test(tests, reductions_before_the_last_of_an_update_are_counted);
     tcase_add_test(tests, samples_tell_ddps_wait_from_its_work);
     tcase_add_test(tests, an_asynchronous_call_has_the_times_of_its_wait);
     tcase_add_test(tests, a_second_wait_and_one_for_the_unknown_are_only_time);

@@ -90,13 +90,16 @@ static void describe(const struct job *job, struct finding *finding)
     finding_say_source(finding, blame);
     if (waste->kind == WASTE_HOOK)
         finding_say(finding, "That is a hook, which torch calls in every pass.");
+    if (waste->kind == WASTE_BESIDE_MODEL)
+        finding_say(finding, "That is most of the %s, and runs no model.", ACTIVITY_NAMES[waste->activity]);
 }
 
 static void write_evidence(yajl_gen json, const void *data)
 {
-    static const char *const kinds[] = {
-        [WASTE_OTHER_CODE] = "code", [WASTE_WAITING] = "waiting",       [WASTE_LIBRARY] = "library",
-        [WASTE_HOOK] = "hook",       [WASTE_EXTRA_WORK] = "extra_work", [WASTE_GIL] = "gil"};
+    static const char *const kinds[] = {[WASTE_OTHER_CODE] = "code",          [WASTE_WAITING] = "waiting",
+                                        [WASTE_LIBRARY] = "library",          [WASTE_HOOK] = "hook",
+                                        [WASTE_EXTRA_WORK] = "extra_work",    [WASTE_GIL] = "gil",
+                                        [WASTE_BESIDE_MODEL] = "beside_model"};
     const struct waste *waste = data;
     json_ms(json, "step_ms", waste->cost.step_ns);
     json_text(json, "activity", ACTIVITY_NAMES[waste->activity]);

@@ -211,6 +211,17 @@ START_TEST(communication_under_a_quarter_or_without_a_gpu_is_none)
 }
 END_TEST
 
+START_TEST(repeated_reductions_are_told_at_the_backward_pass)
+{
+    healthy_job((struct outline){.ranks = 2, .steps = 100, .transfer_ms = 16, .repeated_reductions = 3});
+    ck_assert_str_eq(verdict(), "communication train train.py:16");
+    ck_assert_double_eq_tol(found(0)->cost_ns, 12e6, 5e5);
+    ck_assert_ptr_nonnull(strstr(found(0)->advice, "no_sync"));
+    healthy_job((struct outline){.ranks = 2, .steps = 100, .transfer_ms = 4, .repeated_reductions = 3});
+    ck_assert_str_eq(verdict(), "");
+}
+END_TEST
+
 START_TEST(recompiling_names_its_steps)
 {
     uint32_t onset = LENGTHS[_i].onset;
@@ -276,6 +287,7 @@ TEST_GROUP(overheads)
     ADD_FOR_EACH_LENGTH(tests, a_gpu_that_idles_for_a_fifth_or_once_is_not_starved);
     ADD_FOR_EACH_LENGTH(tests, exposed_communication_blames_no_rank);
     ADD_FOR_EACH_LENGTH(tests, communication_under_a_quarter_or_without_a_gpu_is_none);
+    tcase_add_test(tests, repeated_reductions_are_told_at_the_backward_pass);
     ADD_FOR_EACH_LENGTH(tests, recompiling_names_its_steps);
     ADD_FOR_EACH_LENGTH(tests, compiling_in_the_warm_up_is_none);
     ADD_FOR_EACH_LENGTH(tests, contention_is_an_aside_without_a_rank_or_a_cost);

@@ -80,6 +80,27 @@ START_TEST(a_line_that_sleeps_inside_goodput_is_none)
 }
 END_TEST
 
+static const char *verdict_on_evaluation(double model_ms, double metric_ms)
+{
+    struct sketch *job = lone_job(0);
+    sketch_work(job, (struct work){"validate (train.py:40) > forward (model.py:30)", PHASE_EVALUATION, .ms = model_ms,
+                                   .from = 10, .every = 10});
+    for (int line = 3; line < 7; line++)
+        sketch_work(job, (struct work){phrase("validate (train.py:41) > score (train.py:%d)", line), PHASE_EVALUATION,
+                                       .ms = metric_ms / 4 + line, .from = 10, .every = 10});
+    return verdict();
+}
+
+START_TEST(a_metric_that_is_most_of_an_evaluation_is_none_of_its_work)
+{
+    ck_assert_str_eq(verdict_on_evaluation(200, 800), "overhead rank 0 score train.py:6");
+    ck_assert_str_eq(evidence(0, "reason"), "beside_model");
+    ck_assert_int_eq(found(0)->period_steps, 10);
+    ck_assert_str_eq(verdict_on_evaluation(2000, 1500), "");
+    ck_assert_str_eq(verdict_on_evaluation(20, 200), "");
+}
+END_TEST
+
 START_TEST(the_standard_library_inside_the_model_is_found_under_any_line)
 {
     struct sketch *job = lone_job(0);
@@ -249,6 +270,7 @@ TEST_GROUP(waste)
     tcase_add_test(tests, a_straggler_is_not_told_again);
     ADD_FOR_EACH_LENGTH(tests, a_steady_and_a_periodic_line_are_told_apart);
     tcase_add_test(tests, a_line_that_sleeps_inside_goodput_is_none);
+    tcase_add_test(tests, a_metric_that_is_most_of_an_evaluation_is_none_of_its_work);
     tcase_add_test(tests, the_standard_library_inside_the_model_is_found_under_any_line);
     tcase_add_test(tests, extra_work_in_the_model_has_a_period_and_one_line);
     tcase_add_test(tests, a_hook_is_told_from_a_forward_by_what_is_called_beside_it);
