@@ -95,6 +95,12 @@ static struct cost cost_of_parts(const struct subject *subject, const struct pat
                                  const double *totals_ns)
 {
     enum pattern_part leader = leading_part(patterns, totals_ns);
+    struct pattern change = patterns->parts[PATTERN_CHANGE];
+    double steady_ns = totals_ns[PATTERN_STEADY] / steps_in(subject);
+    if (leader == PATTERN_CHANGE &&
+        rise_is_machines(subject, change, steady_ns,
+                         steady_ns + totals_ns[leader] / (double)(change.end - change.first)))
+        leader = PATTERN_STEADY;
     struct cost cost = {.pattern = patterns->parts[leader], .steps = subject->steps};
     size_t first = 0, end = step_count(subject->steps);
     if (cost.pattern.shape != SHAPE_ONCE) {

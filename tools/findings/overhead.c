@@ -111,13 +111,35 @@ double sync_cost(const struct subject *subject)
     return cost_ns >= 0.05 * subject->step_ns ? cost_ns : 0;
 }
 
+bool rise_is_machines(const struct subject *subject, struct pattern change, double before_ns, double during_ns)
+{
+    if (change.hits || (change.shape != SHAPE_SINCE && change.shape != SHAPE_EPISODE))
+        return false;
+    const struct process *process = subject->rank->process;
+    struct step_range all = subject->steps,
+                      during = {all.first + (uint32_t)change.first, all.first + (uint32_t)change.end},
+                      usual = change.first ? (struct step_range){all.first, during.first}
+                                           : (struct step_range){during.end, all.end};
+    double lost_before = starved_share(process, usual), lost_during = starved_share(process, during);
+    return lost_during >= lost_before + 0.1 && during_ns * (1 - lost_during) <= 1.75 * before_ns * (1 - lost_before);
+}
+
+double idle_on_syncing_line_ns(const struct subject *subject)
+{
+    struct cause sync = overhead_find_line(subject, SYNC_TIME).cause,
+                 idle = overhead_find_line(subject, GPU_IDLE_TIME).cause;
+    return sync.site.function && sync.site.function == idle.site.function && sync.site.line == idle.site.line
+               ? idle.excess_ns
+               : 0;
+}
+
 void overhead_find_onset(struct finding *finding, struct subject *subject, struct series series)
 {
     struct pattern pattern = series_pattern(&series, 0.05 * subject->step_ns);
     double mean_ns = series_mean(&series, 0, series.count), own_ns = series_mean(&series, pattern.first, pattern.end);
     series_free(&series);
     finding->shape = SHAPE_STEADY;
-    if (pattern.shape == SHAPE_ONCE || mean_ns <= 0)
+    if (pattern.shape == SHAPE_ONCE || mean_ns <= 0 || rise_is_machines(subject, pattern, pattern.base, own_ns))
         return;
     finding_set_pattern(finding, pattern, subject->steps);
     subject->steps = finding_steps(finding, subject->steps);

@@ -40,6 +40,13 @@ double sync_cost(const struct subject *subject);
 /* Idle time that is not the doing of the loader, the garbage collector or a checkpoint. */
 double unexplained_idle_ns(const struct gpu_figures *gpu);
 
+/* Whether a cost that rose in a pattern's steps has only been stretched, like all else, by losing its core. */
+bool rise_is_machines(const struct subject *subject, struct pattern change, double before_ns, double during_ns);
+
+/* The GPU's idle time while the host is on the line that syncs most, if no other line has more of it. A host that waits
+ * there again and again can never get ahead, so all of that is the sync's doing. */
+double idle_on_syncing_line_ns(const struct subject *subject);
+
 /* Gives the finding the shape of a series, and narrows it and the subject to those steps. Frees the series. */
 void overhead_find_onset(struct finding *finding, struct subject *subject, struct series series);
 

@@ -4,6 +4,8 @@
 #include "tools/findings/overhead.h"
 #include "tools/text/terminal.h"
 
+static const double LEAST_SHARE = 0.25;
+
 struct starved_evidence {
     double step_ns, idle_share;
     struct blame blame;
@@ -18,12 +20,21 @@ static double starved_ns(const struct gpu_figures *gpu)
 static double starved_gpu_cost(const struct subject *subject)
 {
     double cost_ns = usual_gpu_cost(subject, starved_ns) - sync_cost(subject);
-    return cost_ns >= 0.25 * subject->step_ns ? cost_ns : 0;
+    return cost_ns >= LEAST_SHARE * subject->step_ns ? cost_ns : 0;
 }
 
 static void detect(const struct job *job, findings *candidates)
 {
     overhead_detect(job, candidates, starved_gpu_cost);
+    const struct finding *worst = NULL;
+    ARRAY_EACH (candidate, candidates)
+        worst = !worst || candidate->cost_ns > worst->cost_ns ? candidate : worst;
+    if (!worst)
+        return;
+    struct subject subject = subject_of(worst->rank);
+    if (sync_cost(&subject) > 0 &&
+        usual_gpu_cost(&subject, starved_ns) - idle_on_syncing_line_ns(&subject) < LEAST_SHARE * subject.step_ns)
+        candidates->count = 0;
 }
 
 static void explain(const struct job *job, struct finding *finding)

@@ -1,4 +1,6 @@
 /* A host that waits for its GPU in every step, which then has nothing queued. */
+#include <math.h>
+
 #include "tools/findings/overhead.h"
 #include "tools/text/terminal.h"
 
@@ -18,6 +20,7 @@ static void explain(const struct job *job, struct finding *finding)
     struct subject subject = subject_of(finding->rank);
     overhead_find_onset(finding, &subject, gpu_series(&subject, unexplained_idle_ns));
     struct sync_evidence evidence = {subject.step_ns, overhead_blame_main_line(finding, &subject, SYNC_TIME)};
+    finding->cost_ns = fmax(finding->cost_ns, idle_on_syncing_line_ns(&subject));
     if (finding->function && !finding->advice)
         finding->advice = "Keep that value on the GPU, and read it only every so many steps.";
     finding_set_evidence(finding, &evidence);

@@ -34,6 +34,15 @@ START_TEST(a_neighbour_that_arrives_is_no_line)
 }
 END_TEST
 
+START_TEST(a_cost_that_a_neighbour_stretches_has_not_begun_then)
+{
+    struct sketch *job = stretched_job(BESIDE_NEIGHBOUR, WORK_WITHOUT_CORE, 21, 2, 2);
+    sketch_work(job, (struct work){LOG, PHASE_LOGGING, .ms = 50});
+    sketch_work(job, (struct work){LOG, PHASE_LOGGING, .ms = 100, .state = WORK_WITHOUT_CORE, .from = 21});
+    ck_assert_str_eq(verdict(), "overhead rank 0 log train.py:8; contention step 21");
+}
+END_TEST
+
 START_TEST(code_that_slows_alike_is_the_machine_though_it_had_a_core)
 {
     stretched_job((struct outline){.steps = 100}, WORK_RUNNING, 41, 0.8, 0.5);
@@ -100,6 +109,7 @@ END_TEST
 TEST_GROUP(contention)
 {
     ADD_FOR_EACH_LENGTH(tests, a_neighbour_that_arrives_is_no_line);
+    tcase_add_test(tests, a_cost_that_a_neighbour_stretches_has_not_begun_then);
     tcase_add_test(tests, code_that_slows_alike_is_the_machine_though_it_had_a_core);
     tcase_add_test(tests, passes_that_slow_beside_an_unchanged_optimizer_are_the_jobs);
     tcase_add_loop_test(tests, a_fault_is_named_beside_a_neighbour, 0, 2);

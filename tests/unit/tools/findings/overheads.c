@@ -104,6 +104,17 @@ START_TEST(garbage_collection_under_a_twentieth_is_none)
 }
 END_TEST
 
+START_TEST(a_line_that_syncs_again_and_again_has_all_its_idle_time)
+{
+    static const char NORM[] = "train (train.py:17) > norm (train.py:6)";
+    struct sketch *job = lone_job(0, true);
+    sketch_work(job, (struct work){NORM, PHASE_GPU_WAIT, .ms = 20, .state = WORK_SYNC});
+    sketch_work(job, (struct work){NORM, PHASE_OTHER, .ms = 90, .gpu_idle_ms = 90});
+    ck_assert_str_eq(verdict(), "sync rank 0 norm train.py:6");
+    ck_assert_double_eq_tol(found(0)->cost_ns, 90e6, 2e6);
+}
+END_TEST
+
 START_TEST(a_sync_after_which_the_gpu_idles)
 {
     uint32_t onset = LENGTHS[_i].onset;
@@ -278,6 +289,7 @@ TEST_GROUP(overheads)
     ADD_FOR_EACH_LENGTH(tests, input_costs_only_what_the_gpu_idles_for_it);
     ADD_FOR_EACH_LENGTH(tests, garbage_collection_that_begins);
     ADD_FOR_EACH_LENGTH(tests, garbage_collection_under_a_twentieth_is_none);
+    tcase_add_test(tests, a_line_that_syncs_again_and_again_has_all_its_idle_time);
     ADD_FOR_EACH_LENGTH(tests, a_sync_after_which_the_gpu_idles);
     tcase_add_test(tests, a_sync_in_a_framework_is_named_by_its_callback);
     ADD_FOR_EACH_LENGTH(tests, a_sync_that_leaves_the_gpu_busy_is_none);
