@@ -1,6 +1,7 @@
 #include "tools/analysis/operators.h"
 
 #include "collector/support/message.h"
+#include "proto/os/count_of.h"
 #include "tools/analysis/profile.h"
 #include "tools/text/terminal.h"
 
