@@ -228,7 +228,7 @@ struct operator_link operators_link_launch(struct timeline *timeline, const stru
     return link;
 }
 
-void operators_free(struct timeline *timeline)
+void operators_free_state(struct timeline *timeline)
 {
     ARRAY_EACH (thread, &timeline->threads)
         if (*thread)

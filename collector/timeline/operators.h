@@ -72,4 +72,4 @@ void operators_close_thread(struct timeline *timeline, struct thread *thread);
 void operators_close_all(struct timeline *timeline);
 /* All zero if the thread is in none. */
 struct operator_link operators_link_launch(struct timeline *timeline, const struct thread *thread);
-void operators_free(struct timeline *timeline);
+void operators_free_state(struct timeline *timeline);

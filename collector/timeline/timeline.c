@@ -522,7 +522,7 @@ void timeline_free(struct timeline *timeline)
     }
     ranges_close_started(timeline, 0);
     collectives_free(timeline);
-    operators_free(timeline);
+    operators_free_state(timeline);
     ARRAY_EACH (thread, &timeline->threads) {
         free(*thread ? (*thread)->frames : NULL);
         free(*thread);
