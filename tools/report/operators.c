@@ -7,7 +7,6 @@
 enum {
     USUAL_TEXT_ROWS = 3,
     MOST_KERNELS = 8,
-    OPERATOR_WIDTH = 44,
     SHAPES_WIDTH = 48,
 };
 
@@ -164,7 +163,7 @@ static const char *row_text(const struct operators *operators, const struct line
     const struct operator_row *row = &line->sum;
     const char *shapes = operator_shapes_text(row->shapes);
     return phrase("%7s%s%s  %s%s%s%s", phrase_duration(operator_cost_ns(row)), operators->steps ? "/step" : "",
-                  row->gpu_ns > row->self_ns ? " on GPU" : "", phrase_shortened(row->name, OPERATOR_WIDTH),
+                  row->gpu_ns > row->self_ns ? " on GPU" : "", phrase_shortened(row->name, NAME_WIDTH),
                   shapes[0] ? " " : "", phrase_shortened(shapes, SHAPES_WIDTH), place_text(line));
 }
 

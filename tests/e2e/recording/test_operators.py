@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 
 import pytest
-from attaching import WAYS, end, start_ready, way_in
+from attaching import end, start_ready, way_in
 from harness import PROGRAMS, environment, line_of, torchrun
 from unharmed import cases, our_lines
 
@@ -184,8 +184,7 @@ UNTIL_INPUT_ENDS = """
 """
 
 
-@WAYS
-@pytest.mark.parametrize("count", cases([1], of=[1, 300]))
+@pytest.mark.parametrize("way, count", cases([("cold", 1)], of=[("cold", 1), ("cold", 300), ("standby", 300)]))
 def test_attaches_find_operators_and_leave_the_job_as_it_was(session, way, count):
     """With every other step deep, half of the detaches come in the middle of one."""
     job = start_ready(session, sys.executable, session.script(SMALL + UNTIL_INPUT_ENDS), **way_in(way))

@@ -136,13 +136,13 @@ static const char *tables(void)
 
 static void one_product(void)
 {
-    call_for(20, (struct call){MM, .line = 12});
+    call_for(20, (struct call){.name = MM, .line = 12});
 }
 
 static void nested(void)
 {
     for (int i = 0; i < 2; i++) {
-        begin((struct call){LINEAR, .line = 12});
+        begin((struct call){.name = LINEAR, .line = 12});
         one_product();
         end(MAIN_RING, 5);
     }
@@ -163,10 +163,10 @@ START_TEST(a_deep_step_has_a_window_of_its_own_with_its_operators)
 static void overloads(void)
 {
     for (uint32_t line = 1; line <= 2; line++) {
-        begin((struct call){SUM, .line = line});
-        call_for(30, (struct call){SUM, .size = 9});
+        begin((struct call){.name = SUM, .line = line});
+        call_for(30, (struct call){.name = SUM, .size = 9});
         if (line == 2)
-            call_for(7, (struct call){MM});
+            call_for(7, (struct call){.name = MM});
         end(MAIN_RING, 1);
     }
 }
@@ -182,19 +182,19 @@ static uint32_t launch;
 
 static void both_passes(void)
 {
-    call_for(1, (struct call){SUM, .line = 11, .sequence = 8});
-    call_for(1, (struct call){MM, .line = 12, .sequence = 8});
+    call_for(1, (struct call){.name = SUM, .line = 11, .sequence = 8});
+    call_for(1, (struct call){.name = MM, .line = 12, .sequence = 8});
     story_enter_at(&story, MAIN_RING, now_us, ENGINE, 13);
-    begin((struct call){EVALUATE_NODE, .ring = OTHER_RING});
-    begin((struct call){NODE, .sequence = 8, .ring = OTHER_RING});
+    begin((struct call){.name = EVALUATE_NODE, .ring = OTHER_RING});
+    begin((struct call){.name = NODE, .sequence = 8, .ring = OTHER_RING});
     launch = story_launch(&story, OTHER_RING, now_us, now_us + 2, LAUNCH);
     end(OTHER_RING, 3);
     end(OTHER_RING, 0);
-    begin((struct call){EVALUATE_NODE, .ring = OTHER_RING});
-    call_for(4, (struct call){ACCUMULATE, .ring = OTHER_RING});
+    begin((struct call){.name = EVALUATE_NODE, .ring = OTHER_RING});
+    call_for(4, (struct call){.name = ACCUMULATE, .ring = OTHER_RING});
     end(OTHER_RING, 0);
-    begin((struct call){EVALUATE_NODE, .ring = OTHER_RING});
-    call_for(5, (struct call){NODE, .sequence = 3, .ring = OTHER_RING});
+    begin((struct call){.name = EVALUATE_NODE, .ring = OTHER_RING});
+    call_for(5, (struct call){.name = NODE, .sequence = 3, .ring = OTHER_RING});
     end(OTHER_RING, 0);
     story_leave(&story, MAIN_RING, now_us);
 }
@@ -213,7 +213,7 @@ START_TEST(a_node_and_its_late_kernel_have_the_line_of_the_last_operator_with_it
 
 static void with_dropped_records(void)
 {
-    begin((struct call){LINEAR});
+    begin((struct call){.name = LINEAR});
     depths[MAIN_RING]--;
     story_note(&story, MAIN_RING, now_us, NOTE_STACK_CUT, (uint64_t[NOTE_ARGS]){1, true}, NULL);
 }
@@ -245,7 +245,7 @@ static void around_the_turn(void)
     now_us += STEP_US / 2;
     tell_news(calls ? DEEP_ENDS : DEEP_BEGINS);
     if (!calls++)
-        call_for(1, (struct call){SUM});
+        call_for(1, (struct call){.name = SUM});
 }
 
 START_TEST(one_that_straddles_two_steps_counts_as_one)
@@ -263,7 +263,7 @@ enum {
 static void too_many_shapes(void)
 {
     for (int64_t size = 0; size < TOO_MANY_SHAPES; size++)
-        call_for(0, (struct call){MM, .size = size});
+        call_for(0, (struct call){.name = MM, .size = size});
 }
 
 START_TEST(calls_past_the_limit_on_rows_are_counted_and_later_steps_have_room_again)
