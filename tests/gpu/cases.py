@@ -183,6 +183,75 @@ healthy("fsdp2", "fsdp heavy=150", 2)
 healthy("fsdp1", "fsdp1 heavy=150", 2)
 
 
+# Operators, layers and throughput
+
+
+def counted_by_torch(machine):
+    return machine.spawn("counted", machine.training(1, "plain", "counted")).finish()
+
+
+def calls_by_shape(rows):
+    calls = collections.Counter()
+    for name, shapes, count in rows:
+        calls[name, str(shapes)] += count
+    return calls
+
+
+@case()
+def operators(machine):
+    theirs, run = calls_by_shape(counted_by_torch(machine)["operators"]), train(machine, "plain")
+    rows = run.report["operators"]
+    ours = calls_by_shape((row["name"], row["shapes"], row["calls"]) for row in rows if row["name"].startswith("aten::"))
+    run.expect(ours == theirs, f"torch.profiler's operators, and not {ours - theirs} for {theirs - ours}")
+    ((kernels_ms, alone),) = run.query(
+        "SELECT SUM(duration_ns) / 1e6, SUM(operator IS NULL) FROM kernels WHERE step = 2"
+    )
+    run.expect(not alone, f"an operator for each kernel of the deep step, and not {alone} without")
+    run.expect_near(sum(row["gpu_ms"] for row in rows), kernels_ms, 0.02, "the operators' GPU time")
+
+
+def expect_layers_of_backward_kernels(run):
+    """But for the one that fills the loss's own gradient, before autograd starts."""
+    rows = run.query(
+        "SELECT layer IS NOT NULL, operator FROM kernels WHERE step = 2 AND phase = 'backward' AND collective IS NULL"
+    )
+    without = [operator for has_layer, operator in rows if not has_layer]
+    run.expect(len(rows) > 20 and without == ["aten::fill_"] * len(run.ranks), f"a layer for each, and not {without}")
+
+
+def layers(name, words, ranks=1):
+    def check(machine):
+        run = train(machine, f"{words} heavy=60", ranks)
+        found, phases = {layer["path"]: layer for layer in run.report["layers"]}, run.ranks[0]["gpu"]["phases_ms"]
+        run.expect({"", "embed", "blocks.1.mlp.3", "head"} <= found.keys(), f"the model's paths, and not {list(found)}")
+        for path in ("blocks.0", "blocks.1"):
+            backward_ms = found[path]["backward_gpu_ms"] or 0
+            run.expect_near(found[path]["gpu_ms"] - backward_ms, phases["forward"] / 2, 0.1, f"{path} forward")
+            run.expect_near(backward_ms, phases["backward"] / 2, 0.1, f"{path} backward")
+        run.expect("blocks.* (2 x " in machine.prof("report", run.job.runs, "--top", "3"), "the blocks in one row")
+        expect_layers_of_backward_kernels(run)
+
+    CASES[name] = Case(check, ranks)
+
+
+layers("layers", "plain evaluate")
+layers("layers_checkpointed", "plain checkpoint")
+layers("layers_ddp", "ddp", 2)
+layers("layers_fsdp2", "fsdp", 2)
+
+
+@case()
+def throughput(machine):
+    flops, run = counted_by_torch(machine)["flops"], train(machine, "plain heavy=20")
+    found, steps_per_second = run.report["throughput"], 1000 / run.ranks[0]["step_ms"]["mean"]
+    run.expect_near(found["samples_per_second"] or 0, 8 * steps_per_second, 0.05, "samples a second")
+    run.expect_near(found["tokens_per_second"] or 0, 8 * 32 * steps_per_second, 0.05, "tokens a second")
+    run.expect_near(found["flops_per_step"] or 0, flops, 0.02, "the FLOPs of a step")
+    run.expect(found["gpu"], "the GPU's model")
+    is_right = found["mfu"] is None if machine.is_rig else 0 < (found["mfu"] or 0) < 1
+    run.expect(is_right, f"an MFU only for a real GPU, and not {found['mfu']}: {found['methods']['mfu']}")
+
+
 # Sums
 
 

@@ -61,6 +61,7 @@ OPTIONS = {
     "save": "rank 0 takes 6 s to save a checkpoint before step 20",
     "hang": "the last rank stops before step 20: for 25 s, or with watchdog until the job is aborted",
     "raise": "an exception before step 20",
+    "counted": "torch's own tools count the operators of one turn of the loop, and the FLOPs of another",
 }
 
 
@@ -424,6 +425,22 @@ def profile_step(step, tokens):
     return loss
 
 
+def counted_batches(loader):
+    """A turn runs from one batch to the next, so it has a fetch too."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    batches = iter(loader)
+    yield next(batches)
+    yield next(batches)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:
+        yield next(batches)
+    rows = profile.key_averages(group_by_input_shape=True)
+    summary["operators"] = [(row.key, row.input_shapes, row.count) for row in rows if row.key.startswith("aten::")]
+    with FlopCounterMode(display=False) as counter:
+        yield next(batches)
+    summary["flops"] = counter.get_total_flops()
+
+
 @torch.no_grad()
 def evaluate(model):
     model.eval()
@@ -440,7 +457,7 @@ def train():
     side_group, stop_group = gloo_group(has("latebarrier")), gloo_group(has("forever"))
     model = build_model()
     step = capture(make_step(model)) if MODE == "graph" else make_step(model)
-    for number, batch in enumerate(training_loader()):
+    for number, batch in enumerate(counted_batches(training_loader()) if has("counted") else training_loader()):
         if has("forever") and is_told_to_stop(number, stop_group):
             break
         before_step(number, side_group)
