@@ -1,5 +1,5 @@
-/* A forward pass is known to have been evaluation only when it is over. So its time is held back, until its step ends or
- * moves on. That of a backward pass is held until its deep turn has been judged. */
+/* A forward pass is known to have been evaluation only when it is over. So its time is held back, until its step ends
+ * or moves on. That of a backward pass is held until its deep turn has been judged. */
 #include "collector/support/text.h"
 #include "collector/timeline/state.h"
 #include "proto/os/hash.h"
@@ -126,8 +126,8 @@ static struct layer_tally *tally_of(struct timeline *timeline, struct name *name
     struct layers *layers = &timeline->layers;
     if (name->tally || layers->has_met_limit)
         return name->tally;
-    char *key = text_format("%zu %zu %s%s%s", strlen(name->file), strlen(name->module), name->file, name->module,
-                            name->text);
+    char *key =
+        text_format("%zu %zu %s%s%s", strlen(name->file), strlen(name->module), name->file, name->module, name->text);
     size_t length = strlen(key);
     HASH_FIND(hh, layers->tallies, key, length, name->tally);
     if (!name->tally && (HASH_COUNT(layers->tallies) >= LIMIT_LAYERS || length > MAX_TEXT_BYTES)) {

@@ -41,7 +41,7 @@ struct name {
     uint64_t address;
     uint32_t *loop_lines, loop_count; /* the first and the last line of each */
     bool is_generator;
-    struct layer_tally *tally; /* of a layer: where its time goes, once it has been called */
+    struct layer_tally *tally;  /* of a layer: where its time goes, once it has been called */
     char *text, *file, *module; /* valid UTF-8, never NULL */
     UT_hash_handle hh;          /* ranges, by their text and domain */
 };

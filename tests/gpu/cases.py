@@ -201,7 +201,9 @@ def calls_by_shape(rows):
 def operators(machine):
     theirs, run = calls_by_shape(counted_by_torch(machine)["operators"]), train(machine, "plain")
     rows = run.report["operators"]
-    ours = calls_by_shape((row["name"], row["shapes"], row["calls"]) for row in rows if row["name"].startswith("aten::"))
+    ours = calls_by_shape(
+        (row["name"], row["shapes"], row["calls"]) for row in rows if row["name"].startswith("aten::")
+    )
     run.expect(ours == theirs, f"torch.profiler's operators, and not {ours - theirs} for {theirs - ours}")
     ((kernels_ms, alone),) = run.query(
         "SELECT SUM(duration_ns) / 1e6, SUM(operator IS NULL) FROM kernels WHERE step = 2"

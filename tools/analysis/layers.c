@@ -198,8 +198,8 @@ static void find_odd_layers(struct layer_figures *figures)
     }
     ARRAY_EACH (odd, &figures->rows)
         for (struct layer_row *row = rows; odd->is_odd && row < rows + figures->rows.count; row++)
-            row->is_within_odd |=
-                row != odd && strcmp(row->is.model, odd->is.model) == 0 && layer_path_is_within(row->is.path, odd->is.path);
+            row->is_within_odd |= row != odd && strcmp(row->is.model, odd->is.model) == 0 &&
+                                  layer_path_is_within(row->is.path, odd->is.path);
 }
 
 static void fold(struct layer_figures *figures)

@@ -8,7 +8,7 @@
 const char *const LOSS_KEYS[LOSS_KIND_COUNT] = {
     "ring_full",   "too_deep",     "too_many_threads", "name_table_full", "name_cut",
     "gpu_dropped", "gpu_bad_time", "gpu_unreadable",   "gpu_undelivered", "collector_gone",
-    "malformed",   "range_names",  "storage", "layers",
+    "malformed",   "range_names",  "storage",          "layers",
 };
 
 static const struct {

@@ -5,6 +5,9 @@
 #include "tools/diff/comparison.h"
 #include "tools/text/terminal.h"
 
+/* A layer has a row of its own if it has changed so many times as much as the median of its like. */
+static const double APART_RATIO = 4;
+
 struct layer_pair {
     struct layer_identity is;
     const struct item *old, *new; /* either may be NULL */
@@ -66,23 +69,27 @@ static struct change judge(const struct comparison *all, enum item_kind kind, co
                         item_is_on_gpu(shown) ? all->gpu : all->host);
 }
 
+static int compare_sizes(const void *first, const void *second)
+{
+    const struct layer_pair *a = first, *b = second;
+    return COMPARE(fabs(b->change.excess_ns), fabs(a->change.excess_ns));
+}
+
 static void compare_like(struct comparison *all, enum item_kind kind, struct layer_pair *pairs, size_t count)
 {
     struct change whole = judge(all, kind, pairs, count);
-    size_t changed = 0;
-    double changed_ns = 0;
-    for (size_t i = 0; count > 1 && i < count; i++) {
-        pairs[i].change = judge(all, kind, &pairs[i], 1);
-        changed += pairs[i].change.is_real;
-        changed_ns += pairs[i].change.is_real ? fabs(pairs[i].change.excess_ns) : 0;
-    }
-    if (!changed || 2 * changed > count || changed_ns < fabs(whole.excess_ns) / 2) {
-        *ARRAY_PUSH(&all->layers) = whole;
-        return;
-    }
     for (size_t i = 0; i < count; i++)
-        if (pairs[i].change.is_real)
-            *ARRAY_PUSH(&all->layers) = pairs[i].change;
+        pairs[i].change = judge(all, kind, &pairs[i], 1);
+    qsort(pairs, count, sizeof *pairs, compare_sizes);
+    double usual_ns = fabs(pairs[count / 2].change.excess_ns), apart_ns = 0;
+    size_t apart = 0;
+    for (; fabs(pairs[apart].change.excess_ns) > APART_RATIO * usual_ns; apart++)
+        apart_ns += fabs(pairs[apart].change.excess_ns);
+    if (apart_ns < fabs(whole.excess_ns) / 2 || (whole.is_real && !pairs->change.is_real))
+        apart = 0;
+    for (size_t i = 0; i < apart; i++)
+        *ARRAY_PUSH(&all->layers) = pairs[i].change;
+    *ARRAY_PUSH(&all->layers) = judge(all, kind, pairs + apart, count - apart);
 }
 
 static bool keeps_gpu_busy(const struct sample *sample)

@@ -33,10 +33,10 @@ static const char *times_text(const struct layer_figures *layers, const double *
 static void write_odd(const struct report *report, struct section *section, const struct layer_row *row)
 {
     const struct layer_figures *layers = &report->layers;
-    section_line(section, phrase("%s stands out: its forward pass takes %s%s, and %s in the %zu like it",
-                                 title_of(layers, row), phrase_duration(row->steady_ns),
-                                 layers->are_on_gpu ? " on the GPU" : "", phrase_duration(row->usual_ns),
-                                 row->like_count));
+    section_line(section,
+                 phrase("%s stands out: its forward pass takes %s%s, and %s in the %zu like it", title_of(layers, row),
+                        phrase_duration(row->steady_ns), layers->are_on_gpu ? " on the GPU" : "",
+                        phrase_duration(row->usual_ns), row->like_count));
     const struct operator_row *costliest = layer_costliest_operator(layers, row, &report->operators);
     if (!costliest)
         return;
@@ -46,7 +46,8 @@ static void write_odd(const struct report *report, struct section *section, cons
                                  strcmp(costliest->layer, row->is.path) ? phrase(", in %s", costliest->layer) : ""));
 }
 
-/* Beside a finding, only a layer that stands out may bear on it. A model that is one layer says no more than a phase. */
+/* Beside a finding, only a layer that stands out may bear on it. A model that is one layer says no more than a phase.
+ */
 void write_layers_text(const struct report *report, FILE *out)
 {
     const struct layer_figures *layers = &report->layers;
@@ -64,9 +65,8 @@ void write_layers_text(const struct report *report, FILE *out)
         section_line(&section, phrase("%s  %s", times_text(layers, row->self_ns), title_of(layers, row)));
     }
     if (written)
-        section_line(&section,
-                     phrase("(per step%s%s, without sublayers)", layers->are_on_gpu ? " on the GPU" : "",
-                            report->job->ranks.count > 1 ? phrase(" of rank %u", layers->rank->number) : ""));
+        section_line(&section, phrase("(per step%s%s, without sublayers)", layers->are_on_gpu ? " on the GPU" : "",
+                                      report->job->ranks.count > 1 ? phrase(" of rank %u", layers->rank->number) : ""));
 }
 
 static void write_known_ms(yajl_gen json, const char *key, bool is_known, double ns)

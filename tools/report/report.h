@@ -40,7 +40,7 @@ struct report {
     const struct rank *lines_rank;        /* NULL if they are the mean of the selected ones */
     double lines_step_ns;                 /* the mean of the steps that they cover, with the evaluation between those */
 
-    struct operators operators; /* of the shown rank */
+    struct operators operators;  /* of the shown rank */
     struct layer_figures layers; /* the same */
     gpu_shares kernels, modules;
     uint64_t gpu_steps;   /* that their `in_steps` is of, summed over the ranks */

@@ -16,7 +16,8 @@ enum {
     MAX_MODELS = 256,
     MAX_PATH_BYTES = 512,
     FIRST_CAPACITY = 256,
-    /* A module that is called this often is a model. Until then it may be a part, tried out before the whole is built. */
+    /* A module that is called this often is a model. Until then it may be a part, tried out before the whole is built.
+     */
     CALLS_OF_MODEL = 8,
     /* A job may make a new module in every step. Searches are paid for in modules looked at: out of a first allowance,
      * and then one for so many calls. */

@@ -40,7 +40,8 @@ static py_object *dictionary_in(py_object *object, const char *name)
 static py_object *wrapped_by(py_object *module)
 {
     for (size_t i = 0; i < COUNT_OF(WRAPPERS); i++) {
-        py_object *children = python_is_instance_of(module, WRAPPERS[i].class_name) ? dictionary_in(module, "_modules") : NULL;
+        py_object *children =
+            python_is_instance_of(module, WRAPPERS[i].class_name) ? dictionary_in(module, "_modules") : NULL;
         py_object *child = children ? py.PyDict_GetItemString(children, WRAPPERS[i].key) : NULL;
         child = child == py.none ? NULL : child;
         py.Py_IncRef(child);

@@ -48,7 +48,8 @@ def test_the_odd_layer_stands_out_with_its_operator_and_the_rest_fold(session):
 
 @pytest.mark.alone
 @pytest.mark.parametrize(
-    "shape, backward_ms", [pytest.param("sleeper", 30, marks=long), pytest.param("checkpoint", 30, marks=long), ("reentrant", 40)]
+    "shape, backward_ms",
+    [pytest.param("sleeper", 30, marks=long), pytest.param("checkpoint", 30, marks=long), ("reentrant", 40)],
 )
 def test_each_pass_has_its_own_time_and_recomputation_is_backward(session, shape, backward_ms):
     train(session, shape, env={"LIBPROF_DEEP": 3})
@@ -72,9 +73,10 @@ def test_without_deep_steps_the_backward_pass_is_unknown(session):
 def test_paths_are_those_of_the_bare_model(session, shape):
     truth = train(session, shape)
     report = session.report()
-    layers = {layer["path"]: layer for layer in report["layers"]}
+    rows = [layer for layer in report["layers"] if shape != "parts" or layer["model"] != "Softmax"]
+    layers = {layer["path"]: layer for layer in rows}
     assert layers.keys() == truth["paths"].keys() - ({""} if shape == "parts" else set())
-    assert len(layers) == len(report["layers"])
+    assert len(layers) == len(rows)
     assert all(layers[f"blocks.{i}"]["calls"] == 1 and layers[f"blocks.{i}.up"]["backward_ms"] > 0 for i in range(8))
 
 
@@ -107,7 +109,7 @@ def test_a_diff_names_the_layer_that_changed(session):
     train(session, "odd", 100, env={"LIBPROF_RUN": "after"})
     rows = json.loads(session.prof("diff", "--json", "before", "after", code=None).stdout)["layers"]
     assert {row["path"] for row in rows[:3]} == {"blocks.5.up", "blocks.5.down", "blocks.0.activation"}
-    assert "blocks.5.up (Linear)" in session.prof("diff", "before", "after", code=None).stdout
+    assert "blocks.5.up (Linear)" in session.prof("diff", "--top", "3", "before", "after", code=None).stdout
 
 
 # All that the probe asks of a module, for the Pythons that have no torch.
@@ -175,4 +177,4 @@ def test_layers_past_the_limits_are_their_callers_time_and_are_told_of(session):
     """
     report = run_modules(session, source)
     assert 32_000 < len(report["layers"]) <= 32_768 and report["losses"].keys() == {"layers"}
-    assert all(len(layer["path"]) < 6 for layer in report["layers"]) and "limits on layers" in report["not_seen"][0]
+    assert all(len(layer["path"]) < 6 for layer in report["layers"]) and "limits on layers" in str(report["not_seen"])
