@@ -57,4 +57,5 @@ void timeline_describe(const struct timeline *timeline, Pb__Process *process, st
     process->outside_steps = outside_steps_describe(timeline, pool);
     trainings_describe(timeline, process, pool);
     gpu_describe(timeline, process, pool);
+    inventory_describe(timeline, process, pool);
 }

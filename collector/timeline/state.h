@@ -8,6 +8,7 @@
 #include "collector/timeline/exceptions.h"
 #include "collector/timeline/graphs.h"
 #include "collector/timeline/held_windows.h"
+#include "collector/timeline/inventory.h"
 #include "collector/timeline/iterators.h"
 #include "collector/timeline/layers.h"
 #include "collector/timeline/no_grad.h"
@@ -104,7 +105,8 @@ struct timeline {
     struct deep_steps deep;
     struct operators_state operators;
     struct windows windows;
-    struct gpu *gpu; /* NULL until there is GPU work */
+    struct inventory *inventory; /* NULL until there is a tensor */
+    struct gpu *gpu;             /* NULL until there is GPU work */
 
     struct unsent_summaries unsent;
 };

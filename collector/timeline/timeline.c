@@ -30,6 +30,7 @@ static void step_may_have_ended(struct timeline *timeline, const struct thread *
     progress_step_ends(timeline, thread, now_ns);
     gpu_step_ends(timeline, now_ns);
     outside_steps_step_ends(timeline);
+    inventory_step_ends(timeline);
 }
 
 static void step_ended(struct timeline *timeline, const struct step_end *end)
@@ -109,6 +110,11 @@ void timeline_set_usage(struct timeline *timeline, uint64_t resident_bytes, uint
 {
     timeline->steps.resident_bytes = resident_bytes;
     timeline->steps.run_delay_ns = run_delay_ns;
+}
+
+void timeline_count(struct timeline *timeline, enum counter_id counter, uint64_t value)
+{
+    steps_count(timeline, counter, value);
 }
 
 static struct thread *thread_of_ring(struct timeline *timeline, uint32_t ring, uint64_t now)
@@ -378,6 +384,11 @@ __attribute__((noinline)) static bool apply_note(struct timeline *timeline, stru
     case NOTE_GPU_HELD:
         gpu_apply(timeline, thread, note);
         break;
+    case NOTE_BLOCK:
+    case NOTE_RESERVE:
+    case NOTE_NO_MEMORY:
+        inventory_apply(timeline, thread, note);
+        break;
     case NOTE_NCCL:
         collectives_announce_nccl(timeline, thread, note);
         break;
@@ -424,6 +435,7 @@ __attribute__((noinline)) static bool apply_note(struct timeline *timeline, stru
         trainings_model_appears(timeline, thread, note->args[0]);
         break;
     case NOTE_EXCEPTION:
+        inventory_apply(timeline, thread, note);
         if (note->args[2] != EXCEPTION_ASKS_TO_FAIL)
             trainings_take_exception(timeline, thread, note);
         if (!note->args[3])
@@ -539,6 +551,7 @@ void timeline_free(struct timeline *timeline)
     layers_free(&timeline->layers);
     trainings_free(&timeline->trainings);
     gpu_free(timeline->gpu);
+    inventory_free(timeline->inventory);
     tree_free(&timeline->calls);
     tree_free(&timeline->range_paths);
     name_table_free(&timeline->names);

@@ -6,6 +6,7 @@
 #include "collector/timeline/names.h"
 #include "proto/arch/clock.h"
 #include "proto/batch.h"
+#include "proto/counters.h"
 #include "proto/store.pb-c.h"
 
 struct timeline;
@@ -81,6 +82,7 @@ bool timeline_knows_ring(const struct timeline *timeline, uint32_t ring);
 
 /* For the summaries of steps. */
 void timeline_set_usage(struct timeline *timeline, uint64_t resident_bytes, uint64_t run_delay_ns);
+void timeline_count(struct timeline *timeline, enum counter_id counter, uint64_t value);
 
 /* Hands the observer the summaries that are complete. */
 void timeline_summarize(struct timeline *timeline, uint64_t now_ns);

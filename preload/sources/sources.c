@@ -10,6 +10,7 @@
     X(cuda_source)                                                                                                     \
     X(operators_source)                                                                                                \
     X(nvtx_source)                                                                                                     \
+    X(memory_source)                                                                                                   \
     X(native_source)
 
 #define DECLARE(name) extern const struct event_source name;

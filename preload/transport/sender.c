@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "preload/guest/footprint.h"
 #include "preload/guest/fork_reset.h"
 #include "preload/guest/host.h"
 #include "preload/guest/proc_reader.h"
@@ -56,6 +57,7 @@ static _Atomic uint32_t bell, blocks_taken;
 static struct schedule {
     uint64_t next_status_ns, next_try_ns, last_try_ns, retry_ms;
     uint64_t earlier_cpu_ns, major_faults;
+    struct footprint footprint; /* as the collector knows it */
     unsigned connections;
     bool stacks_wanted, stored, refused;
 } schedule;
@@ -107,6 +109,7 @@ static void reconnect(uint64_t now)
     int error = link_open();
     if (!error) {
         schedule.connections++;
+        schedule.footprint = (struct footprint){0};
         drain_restart();
         sampler_forget();
     }
@@ -121,6 +124,7 @@ static void queue_status(void)
     PB_SET(message.status, sender_cpu_ns, schedule.earlier_cpu_ns + clock_ns(CLOCK_THREAD_CPUTIME_ID));
     PB_SET(message.status, recorder_bytes, memory_used_bytes());
     usage_describe(message.status);
+    footprint_describe(message.status, monotonic_ns());
     link_queue(&message);
 }
 
@@ -130,6 +134,18 @@ static void report_major_faults(void)
     if (faults > schedule.major_faults)
         recorder_report_counter(COUNTER_MAJOR_FAULTS, faults - schedule.major_faults);
     schedule.major_faults = faults;
+}
+
+static void report_footprint(uint64_t now)
+{
+    struct footprint footprint;
+    if (writers_paused || !footprint_measure(&footprint, now))
+        return;
+    if (footprint.private_bytes != schedule.footprint.private_bytes)
+        recorder_report_counter(COUNTER_PRIVATE_BYTES, footprint.private_bytes);
+    if (footprint.descriptors != schedule.footprint.descriptors)
+        recorder_report_counter(COUNTER_DESCRIPTORS, footprint.descriptors);
+    schedule.footprint = footprint;
 }
 
 static void queue_counters(void)
@@ -159,6 +175,8 @@ static int send_round(int timeout_ms)
         sources_poll();
     }
     report_major_faults();
+    if (batches || status_is_due)
+        report_footprint(now);
     queue_counters();
     if (status_is_due || identity_has_news())
         queue_status();

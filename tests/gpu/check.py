@@ -12,6 +12,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import memory_trials
 import questions
 import trials
 from cases import CASES
@@ -46,6 +47,7 @@ SIDE_BY_SIDE = by_name(
     *(trials.injection, trials.lightning_compile, trials.hang, questions.cupti_exit, trials.lightning_fsdp),
     *(trials.lightning_nvtx, trials.hand_over, questions.cupti_late_start, questions.cupti_injection),
     *(questions.cupti_segments, trials.graphs, trials.fork, trials.exit_order, trials.fallback, trials.nccl),
+    *(memory_trials.out_of_memory, memory_trials.fragmentation, memory_trials.memory_growth),
 )
 # The most valuable come first. The long run takes the time that is left.
 ONE_AT_A_TIME = {

@@ -26,6 +26,9 @@ def describe(finding):
 def first_finding(report, trial):
     """Beside a busy neighbour `contention` is true as well, so it is passed over."""
     findings = [f for f in report["findings"] if trial.condition == "idle" or f["kind"] != "contention"]
+    if trial.fault and {"death", "memory"} <= set(trial.fault.kinds.split()):
+        # Where the last allocation happened to fail is chance. The finding that follows the death is the answer.
+        findings = [f for f in findings if f["kind"] == "memory"] or findings
     return findings[0] if findings else None
 
 

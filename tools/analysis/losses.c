@@ -64,6 +64,13 @@ static void add_sources(struct losses *losses, const struct process *process)
     }
 }
 
+static void add_crowded_pools(struct losses *losses, const struct process *process)
+{
+    for (size_t i = 0; i < process->info->n_memory_pools; i++)
+        if (process->info->memory_pools[i]->crowded_bytes)
+            add(losses, "Who holds some tensors: more than 4,096 lines or layers have made them");
+}
+
 static void add_gpu_gaps(struct losses *losses, const struct job *job, const struct rank *rank)
 {
     enum {
@@ -202,6 +209,7 @@ struct losses job_losses(const struct job *job)
         add_sources(&losses, rank->process);
         if (rank->process->info->lacks_whole_deep_step)
             add(&losses, "Operators: no step has been recorded whole with them. LIBPROF_DEEP=1 records them in all");
+        add_crowded_pools(&losses, rank->process);
         if (with_gpu_gaps < MAX_RANKS_WITH_GAPS && rank->process->info->n_gpu_gaps) {
             add_gpu_gaps(&losses, job, rank);
             with_gpu_gaps++;

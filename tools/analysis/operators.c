@@ -36,8 +36,8 @@ static struct operator_row describe_row(struct names *names, const struct symbol
     const struct symbol *module = symbol_at(symbols, table, stored->module),
                         *function = symbol_at(symbols, table, stored->function);
     bool is_layer = module && module->kind == PB__NAME_KIND__NAME_LAYER;
-    ProtobufCBinaryData shapes =
-        stored->shapes && stored->shapes <= table->n_shapes ? table->shapes[stored->shapes - 1] : (ProtobufCBinaryData){0};
+    ProtobufCBinaryData shapes = stored->shapes && stored->shapes <= table->n_shapes ? table->shapes[stored->shapes - 1]
+                                                                                     : (ProtobufCBinaryData){0};
     return (struct operator_row){
         .name = names_text(names, symbol_at(symbols, table, stored->name)->text),
         .shapes = input_reader_of(shapes.len ? names_value(names, shapes.data, shapes.len) : NULL, shapes.len),

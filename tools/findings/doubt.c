@@ -3,10 +3,12 @@
 
 #include "proto/arch/clock.h"
 #include "tools/analysis/account.h"
+#include "tools/analysis/growth.h"
 #include "tools/findings/findings.h"
 #include "tools/text/terminal.h"
 
-static const double LEAST_SHARE = 0.1, LEAST_GROWN_BYTES = 64 << 20;
+static const double LEAST_SHARE = 0.1;
+static const struct least_growth LEAST_MEMORY = {.amount = 64 << 20, .share = 0.1};
 
 static const char *const WORDS[ACTIVITY_COUNT] = {
     [ACTIVITY_DATA] = "getting data",      [ACTIVITY_PEERS] = "waiting for other ranks",
@@ -39,12 +41,11 @@ static const char *growth_text(const struct rank *rank)
     struct pattern steps = growth_of(step_series(rank->process, rank_steps(rank), STEP_DURATION), NS_PER_MS);
     if (steps.shape)
         return phrase("the steps have grown by %s", phrase_duration(steps.height));
-    struct series resident = {0};
-    STEPS_EACH (step, rank->process, rank_steps(rank))
-        series_add(&resident, (double)step->resident_bytes, step->bucket.count);
-    struct pattern memory = growth_of(resident, LEAST_GROWN_BYTES);
-    return memory.shape ? phrase("memory grows with the steps, by %s so far", phrase_bytes((uint64_t)memory.height))
-                        : NULL;
+    struct growth memory = rank_growth(rank, COUNTER_PRIVATE_BYTES, LEAST_MEMORY);
+    return memory.per_step > 0
+               ? phrase("memory grows with the steps, by %s so far",
+                        phrase_bytes((uint64_t)(memory.per_step * (memory.last_step - memory.first_step))))
+               : NULL;
 }
 
 static void count_as(struct time_account *account, enum activity activity, enum activity other)

@@ -44,6 +44,8 @@ struct detector {
     void (*explain)(const struct job *job, struct finding *finding);
     /* Words it from its evidence, with finding_say(). */
     void (*describe)(const struct job *job, struct finding *finding);
+    /* Writes keys that stand beside those which every finding has. May be NULL. */
+    void (*write_keys)(yajl_gen json, const void *evidence);
     /* Writes the keys of `evidence`. */
     void (*write_evidence)(yajl_gen json, const void *evidence);
 };

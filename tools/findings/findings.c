@@ -175,3 +175,9 @@ void finding_write_evidence(yajl_gen json, const char *key, const struct finding
     detector_of(finding)->write_evidence(json, finding->evidence);
     json_end_object(json);
 }
+
+void finding_write_keys(yajl_gen json, const struct finding *finding)
+{
+    if (detector_of(finding)->write_keys)
+        detector_of(finding)->write_keys(json, finding->evidence);
+}

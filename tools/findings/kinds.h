@@ -36,7 +36,8 @@ enum suppression {
     ROW(FINDING_CONTENTION,    "contention",    contention_detector,    BY_ANY_ABOVE,          IF_SAME_CHANGE) \
     ROW(FINDING_SLOWDOWN,      "slowdown",      slowdown_detector,      BY_ANY_ABOVE,          IF_SAME_CHANGE) \
     ROW(FINDING_OVERHEAD,      "overhead",      overhead_detector,      BY_ANY_ABOVE,          IF_SAME_LINE) \
-    ROW(FINDING_STALL,         "stall",         stall_detector,         0,                     NEVER)
+    ROW(FINDING_STALL,         "stall",         stall_detector,         0,                     NEVER) \
+    ROW(FINDING_MEMORY,        "memory",        memory_detector,        0,                     NEVER)
 // clang-format on
 
 #define AS_KIND(kind, name, detector, suppressed_by, when) kind,

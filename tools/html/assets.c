@@ -24,4 +24,5 @@ EMBED(HTML_SCRIPT,
       FILE_TEXT("flame.js")
       FILE_TEXT("lists.js")
       FILE_TEXT("layers.js")
+      FILE_TEXT("memory.js")
       FILE_TEXT("main.js"));

@@ -40,8 +40,8 @@ struct cell {
 struct column {
     struct stretch all;
     struct peak longest;
-    struct gpu_figures gpu; /* with the most that any rank had allocated */
-    uint64_t resident_bytes;
+    struct gpu_figures gpu;                         /* with the most that any rank had allocated */
+    uint64_t resident_bytes, levels[COUNTER_COUNT]; /* the highest of each */
 };
 
 struct grid {
@@ -133,6 +133,8 @@ static void add_stretch(struct grid *grid, uint32_t index, size_t column_index, 
         gpu_figures_add(&column->gpu, &gpu);
         if (step->resident_bytes > column->resident_bytes)
             column->resident_bytes = step->resident_bytes;
+        for (size_t id = 0; id < COUNTER_COUNT; id++)
+            column->levels[id] = counter_merge_by(MERGE_MAX, column->levels[id], step->counters[id]);
     }
     for (size_t layer = 0; layer < grid->layer_count && layer < LAYER_COUNT && own.count; layer++) {
         struct cell *cell = cell_at(grid, layer, row, column_index);
@@ -164,6 +166,11 @@ static void write_column(yajl_gen json, const struct column *column)
     html_write_gpu_use(json, "gpu", &column->gpu, column->all.count);
     json_integer(json, "host_bytes", (int64_t)column->resident_bytes);
     json_integer(json, "gpu_bytes", (int64_t)column->gpu.device_bytes);
+    static const enum counter_id DRAWN[] = {COUNTER_HOST_TENSORS_PEAK, COUNTER_WORKERS_PRIVATE,
+                                            COUNTER_GPU_TENSORS_PEAK, COUNTER_GPU_RESERVED};
+    for (const enum counter_id *id = DRAWN; id < DRAWN + sizeof DRAWN / sizeof *DRAWN; id++)
+        if (column->levels[*id])
+            json_integer(json, counter_of(*id)->key, (int64_t)column->levels[*id]);
     json_end_object(json);
 }
 

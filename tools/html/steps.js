@@ -1,4 +1,4 @@
-// Step time, GPU use and memory over the run.
+// Step time and GPU use over the run.
 
 const LONGEST = { label: "slowest single step", color: "color-mix(in srgb, var(--bad) 35%, transparent)" };
 
@@ -53,20 +53,5 @@ function gpuSection() {
     withDevices && make("p.note",
       `Idle means that no device had work. Busy on its own${ranks.length > 1 ? `, in rank ${withDevices.number}` : ""}: ${
         withDevices.gpu.devices.map((one) => `GPU ${one.number} ${percent(busyShare(one.use))}`).join(", ")}.`));
-}
-
-function memorySection() {
-  const series = [
-    { label: "resident on the host", color: "var(--backward)", of: (column) => column.host_bytes },
-    { label: `allocated on the GPU${gpuBytesArePartial ? " while it was traced" : ""}`,
-      color: "var(--compute)", of: (column) => column.gpu_bytes },
-  ].filter((one) => knownColumns.some(one.of));
-  if (columns.length < 2 || !series.length) return null;
-  const top = 1.15 * highest(series.flatMap((one) => knownColumns.map(one.of)));
-  return section("memory", "Memory", ranks.length > 1 && make("span.note", "The most in any one rank"),
-    columnPlot("Memory", 110, (column) => describeParts(series, series.map((one) => one.of(column)), bytes),
-      valueLabels(top, bytes, 1024 ** Math.floor(Math.log2(top) / 10)),
-      drawing(top, series.map((one) => curve(one.color, one.of)))),
-    legend(series));
 }
 

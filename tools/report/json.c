@@ -5,6 +5,7 @@
 #include "collector/support/text.h"
 #include "proto/os/count_of.h"
 #include "tools/report/layers.h"
+#include "tools/report/memory.h"
 #include "tools/report/operators.h"
 #include "tools/report/report.h"
 #include "tools/text/json.h"
@@ -250,6 +251,7 @@ static void write_finding(yajl_gen json, const struct finding *finding)
         json_number(json, "share", finding->share);
     if (finding->advice)
         json_text(json, "advice", finding->advice);
+    finding_write_keys(json, finding);
     finding_write_evidence(json, "evidence", finding);
     json_end_object(json);
 }
@@ -484,6 +486,7 @@ void report_write_json_lists(yajl_gen json, const struct report *report)
     write_gpu_shares(json, report, "kernels", &report->kernels);
     write_gpu_shares(json, report, "modules", &report->modules);
     write_collectives(json, report);
+    report_write_json_memory(json, report);
 }
 
 void report_write_json(const struct report *report, FILE *out)

@@ -1,11 +1,12 @@
 /* The report for a person: one screen, the verdict first. */
+#include "tools/report/text.h"
 #include "tools/report/layers.h"
 #include "tools/report/operators.h"
-#include "tools/report/text.h"
 
 #include <math.h>
 
 #include "tools/report/attempts.h"
+#include "tools/report/memory.h"
 
 enum {
     WHOLE_FINDINGS = 3,
@@ -193,6 +194,7 @@ void report_write_text(const struct report *report, FILE *out)
     write_operators_text(report, out);
     write_collectives(report, out);
     write_gpu_sections(report, out);
+    write_memory(report, out);
     write_notes(report, out);
     write_own_cost(&report->own_cost, out);
     write_not_seen(report, out);

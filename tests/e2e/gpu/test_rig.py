@@ -2,11 +2,12 @@
 
 import time
 
+import memory_trials
 import pytest
 import rig
 from cases import CASES, train
 from harness import BUILD, environment, perfetto
-from machine import Machine
+from machine import PASS, Machine
 
 pytestmark = pytest.mark.alone
 
@@ -72,3 +73,18 @@ def test_a_non_blocking_communicator_keeps_its_bytes_lines_and_matches(machine):
         (2 * 8, 1, 1)
     ]
     assert run.query("SELECT DISTINCT file LIKE '%training.py' FROM kernels WHERE collective IS NOT NULL") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "machine, check",
+    [
+        ("venv", "out_of_memory"),
+        pytest.param("venv", "fragmentation", marks=pytest.mark.long),
+        pytest.param("venv", "memory_growth", marks=pytest.mark.long),
+        pytest.param(OLD_TORCH, "out_of_memory", marks=pytest.mark.long),
+    ],
+    indirect=["machine"],
+)
+def test_a_devices_memory_agrees_with_torchs_own_figures(machine, check):
+    rows = list(getattr(memory_trials, check)(machine))
+    assert {row.verdict for row in rows} == {PASS}, rows

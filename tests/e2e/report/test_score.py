@@ -10,7 +10,7 @@ from harness import BUILD
 
 pytestmark = pytest.mark.alone
 
-LONG = ["chores/device_query", "ddp/unused_head"]
+LONG = ["chores/device_query", "ddp/unused_head", "captions/copied_pages"]
 CASES = ["inference/remote_samples", *(pytest.param(case, marks=pytest.mark.long) for case in LONG)]
 
 

@@ -206,5 +206,7 @@ Pb__Process *sketch_process(const struct sketched_process *process)
     if (fate->unfinished_kernel)
         add_unfinished(process, info);
     add_trainings(process, info);
+    if (process->job->outline.amend)
+        process->job->outline.amend(info, process->rank);
     return info;
 }

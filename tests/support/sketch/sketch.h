@@ -14,6 +14,8 @@
 #include <stdint.h>
 
 #include "collector/format/phase.h"
+#include "proto/counters.h"
+#include "proto/store.pb-c.h"
 
 /* For a set of ranks, in which 0 means all. */
 #define RANK(number) (UINT64_C(1) << (number))
@@ -51,6 +53,10 @@ struct outline {
         uint32_t all;
         double ranks, helpers, others;
     } cores;
+    /* The level of a counter at the end of a step, or 0. May be NULL. */
+    uint64_t (*level)(uint32_t rank, uint32_t step, enum counter_id counter);
+    /* Has the last word on the description of each process. May be NULL. */
+    void (*amend)(Pb__Process *process, uint32_t rank);
     /* A process's later trainings. */
     struct {
         uint32_t first_step;
@@ -81,7 +87,7 @@ struct work {
     bool is_in_worker;  /* so it is no part of the rank's step */
     uint32_t thread;    /* other than the one that runs the steps, from 1: nor is this */
     double growth_ms;   /* what each step from `from` on adds to `ms` */
-    bool makes_deep;       /* it is the cost of recording operators */
+    bool makes_deep;    /* it is the cost of recording operators */
     uint32_t outer_frames; /* so many of the stack's are in no phase */
 };
 

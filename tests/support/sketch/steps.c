@@ -126,9 +126,11 @@ static void fill_step(const struct sketched_process *process, const Pb__Record *
     if (has_all_reduce(job))
         add_all_reduce(process, step, gpu, record->collectives[index]);
     *run_delay_ns = step->run_delay_ns;
-    if (job->outline.repeated_reductions) {
+    if (job->outline.repeated_reductions || job->outline.level) {
         step->n_counters = COUNTER_COUNT;
         step->counters = pool_take(process->pool, COUNTER_COUNT, sizeof *step->counters);
+        for (enum counter_id id = 0; job->outline.level && id < COUNTER_COUNT; id++)
+            step->counters[id] = job->outline.level(process->rank, number, id);
         step->counters[COUNTER_REPEATED_REDUCTIONS] = job->outline.repeated_reductions;
     }
     PB_SET(gpu, step, (int32_t)number);

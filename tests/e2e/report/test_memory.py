@@ -1,0 +1,82 @@
+"""What holds the memory of a real job, and whether it grows."""
+
+import sys
+
+import pytest
+from attaching import WAYS, end, record, start_ready, way_in
+from harness import PROGRAMS, environment, line_of
+
+JOB = PROGRAMS / "holding.py"
+MIB = 1 << 20
+TORCHES = ["venv", *(pytest.param(name, marks=pytest.mark.long) for name in ("old-torch-3.10", "torch-cpu"))]
+
+
+def memory_findings(report):
+    return [finding for finding in report["findings"] if finding["kind"] == "memory"]
+
+
+def only_finding(session, mode, **options):
+    session.run(sys.executable, JOB, mode, **options)
+    (finding,) = memory_findings(session.report())
+    return finding
+
+
+@pytest.mark.parametrize("torch", TORCHES)
+def test_running_out_names_what_held_the_memory_and_the_line_that_filled_it(session, torch):
+    session.run(environment(torch) / "bin" / "python", JOB, "graphs", code=1)
+    death, finding = session.report()["findings"][:2]
+    assert (death["kind"], finding["kind"]) == ("death", "memory")
+    assert finding["line"] == line_of(JOB, "torch.ones(512, 1024)")
+    # The input, and the results of the first product and of tanh.
+    assert finding["bytes_per_step"] >= finding["evidence"]["growth"]["per_step"] == pytest.approx(8 * MIB, rel=0.03)
+    held = finding["evidence"]["held"]
+    expected = {"parameters": 12 * MIB, "optimizer": 24 * MIB}
+    assert {kind: held["kinds"][kind] for kind in expected} == pytest.approx(expected, rel=0.03)
+    largest = held["lines"][0]
+    assert (largest["line"], largest["kind"]) == (line_of(JOB, "self.wide(x"), "activations")
+    assert largest["caller"]["line"] == finding["line"]
+    assert "" in {layer["path"] for layer in held["layers"]}
+
+
+def test_a_filled_cache_and_blocks_that_other_threads_free_are_no_leak(session):
+    session.run(sys.executable, JOB, "healthy")
+    report = session.report()
+    assert memory_findings(report) == []
+    host, counters = report["memory"]["host"], report["ranks"][0]["counters"]
+    assert (host["lines"][0]["line"], host["lines"][0]["bytes"]) == (line_of(JOB, "step < 30"), 120 * MIB)
+    assert counters["host_tensor_bytes"] == pytest.approx((120 + 4 * 12) * MIB, rel=0.01)
+    assert host["peak_bytes"] < host["private_bytes"] < host["limit_bytes"] and host["descriptors"] > 3
+    assert report["memory"]["device"] is None
+
+
+@pytest.mark.long
+def test_blocks_too_small_to_be_followed_each_still_add_up(session):
+    finding = only_finding(session, "small_tensors")
+    assert finding["line"] == line_of(JOB, "torch.ones(4096)")
+    assert finding["evidence"]["growth"]["per_step"] == pytest.approx(4 * MIB, rel=0.05)
+    assert finding["evidence"]["growth"]["time_left_ms"] > 0
+
+
+@pytest.mark.long
+def test_growth_outside_tensors_is_told_as_that(session):
+    finding = only_finding(session, "bytes")
+    assert finding["evidence"]["growth"]["in"] == "outside_tensors" and "line" not in finding
+    assert finding["bytes_per_step"] == pytest.approx(6 * MIB, rel=0.2)
+
+
+@pytest.mark.long
+def test_descriptors_that_run_out_have_their_rate_and_kind(session):
+    finding = only_finding(session, "descriptors", code=1)
+    assert finding["evidence"]["growth"]["per_step"] == pytest.approx(6, rel=0.2)
+    assert finding["evidence"]["growth"]["limit"] == 256 and "Most are pipes" in finding["text"]
+
+
+@pytest.mark.long
+@WAYS
+def test_after_an_attach_new_blocks_have_lines_and_replacing_old_ones_is_no_leak(session, way):
+    job = start_ready(session, sys.executable, JOB, "endless", **way_in(way))
+    for _ in range(2):
+        report = record(session, job.pid, lambda report: report["ranks"] and report["ranks"][0]["steps"] > 80)
+        assert memory_findings(report) == []
+        assert line_of(JOB, "MIB // 4") in {row["line"] for row in report["memory"]["host"]["lines"]}
+    end(job)
