@@ -25,7 +25,12 @@ enum input_kind {
 /* As c10::DeviceType numbers them. */
 enum {
     DEVICE_TYPE_CPU = 0,
-    DEVICE_TYPE_CUDA = 1
+    DEVICE_TYPE_CUDA = 1,
+    DEVICE_TYPE_UNKNOWN = 255 /* in an imported trace */
+};
+
+enum {
+    STRIDE_UNKNOWN = -1 /* the same, if it is an old one */
 };
 
 struct input_reader {

@@ -1,6 +1,7 @@
 #include "tools/import/feed.h"
 
 #include "collector/support/text.h"
+#include "tools/import/blocks.h"
 #include "tools/import/nccl.h"
 #include "tools/import/nesting.h"
 
@@ -18,7 +19,9 @@ struct feed {
     struct rounds *rounds;
     struct nesting *threads, *lead; /* by number; `lead` is one of them, or NULL */
     ARRAY(struct nesting *) autograd;
-    bool has_main_thread;
+    bool has_main_thread, has_gpu_model;
+    struct block_table blocks;
+    uint64_t reserved[LIMIT_POOLS]; /* as last told */
     struct trace_name *implied[FUNCTION_ROLE_COUNT];
 };
 
@@ -61,6 +64,9 @@ static void introduce(struct feed *feed, struct nesting *nesting, uint64_t time_
                                .arg_count = 2,
                                .text = is_named ? name : NULL,
                                .text_length = is_named ? strlen(name) : 0});
+    if (nesting == feed->lead && feed->trace->counts[TRACE_OPERATOR])
+        nesting_write(nesting, (struct round_record){
+                                   .kind = EVENT_NOTE, .note = NOTE_DEEP, .args = {DEEP_THROUGHOUT}, .arg_count = 1});
 }
 
 /* The timeline tells phases by frames. In a trace without any, a frame stands for the labels and operators of a role.
@@ -202,6 +208,43 @@ static void feed_cuda_call(struct feed *feed, struct nesting *nesting, const str
     }
 }
 
+/* Each thread numbers its own forward operators, and a trace tells only which number a node's thread has. So nodes find
+ * those of the lead thread alone. */
+static void feed_operator(struct feed *feed, struct nesting *nesting, const struct trace_event *event)
+{
+    const struct trace_name *name = defined(feed, trace_name_of(feed->trace, event));
+    if (!nesting_begin(nesting, STACK_OPERATORS, event->start_ns, (struct span){.name = name, .end_ns = event->end_ns}))
+        return;
+    struct input_reader inputs = input_table_get(&feed->trace->inputs, event->call.inputs);
+    struct round_record record = {
+        .kind = EVENT_NOTE,
+        .note = NOTE_OPERATOR,
+        .args = {[OPERATOR_ARG_NAME] = name->id, [OPERATOR_ARG_IDENTITY] = nesting->stacks[STACK_OPERATORS].count},
+        .arg_count = OPERATOR_ARG_LINE,
+        .text = (const char *)inputs.next,
+        .text_length = (size_t)(inputs.end - inputs.next)};
+    if (event->call.sequence && name->meaning != MEANS_NODE_EVALUATION) {
+        record.arg_count = OPERATOR_ARG_COUNT;
+        record.args[OPERATOR_ARG_SEQUENCE] = event->call.sequence;
+        record.args[OPERATOR_ARG_IS_NODE] = event->call.forward_thread != 0;
+        record.args[OPERATOR_ARG_THREAD] = event->call.forward_thread ? event->call.forward_thread
+                                           : nesting == feed->lead    ? feed->trace->forward_thread
+                                                                      : FIRST_INVENTED_TID + nesting->ring;
+    }
+    nesting_write(nesting, record);
+}
+
+static void feed_block(struct feed *feed, const struct trace_event *event)
+{
+    struct nesting *nesting = &feed->threads[event->track];
+    if (!nesting->now_ns)
+        introduce(feed, nesting, event->start_ns);
+    struct round_record record = {.kind = EVENT_NOTE, .note = NOTE_BLOCK, .arg_count = BLOCK_ARG_COUNT};
+    feed->trace->untracked_blocks += !block_table_apply(&feed->blocks, event, record.args);
+    if (record.args[BLOCK_ARG_VERSION])
+        nesting_write_at(nesting, event->start_ns, record);
+}
+
 static void feed_host_event(struct feed *feed, const struct trace_event *event)
 {
     struct nesting *nesting = &feed->threads[event->track];
@@ -216,31 +259,53 @@ static void feed_host_event(struct feed *feed, const struct trace_event *event)
     else if (event->kind == TRACE_CUDA_CALL)
         feed_cuda_call(feed, nesting, event);
     else if (event->kind == TRACE_OPERATOR)
-        nesting_begin(nesting, STACK_OPERATORS, event->start_ns, (struct span){.name = name, .end_ns = event->end_ns});
+        feed_operator(feed, nesting, event);
     else if (!is_redundant(feed->trace, name))
         begin_frame(feed, nesting, name, event);
 }
 
-static void feed_gpu_event(struct feed *feed, const struct trace_event *event)
+static void write_on_gpu_ring(struct feed *feed, const struct trace_event *event, struct round_record record)
 {
-    struct round_record record = {.time_ns = event->due_ns, .kind = EVENT_NOTE};
-    if (event->kind == TRACE_MEMORY) {
-        record.note = NOTE_GPU_MEMORY;
-        record.args[record.arg_count++] = event->device;
-        record.args[record.arg_count++] = event->bytes;
-    } else {
-        record.note = NOTE_GPU_OP;
-        record.arg_count = GPU_ARG_COUNT;
-        record.args[GPU_ARG_NAME] = defined(feed, trace_name_of(feed->trace, event))->id;
-        record.args[GPU_ARG_START] = event->start_ns;
-        record.args[GPU_ARG_DURATION] = event->end_ns - event->start_ns;
-        record.args[GPU_ARG_CORRELATION] = event->correlation;
-        record.args[GPU_ARG_DEVICE] = event->device;
-        record.args[GPU_ARG_STREAM] = event->track;
-        record.args[GPU_ARG_BYTES] = event->bytes;
-        record.args[GPU_ARG_GRAPH] = event->graph;
-    }
+    record.time_ns = event->due_ns;
+    record.kind = EVENT_NOTE;
     rounds_add(feed->rounds, GPU_RING, &record);
+}
+
+static void feed_totals(struct feed *feed, const struct trace_event *event)
+{
+    uint64_t pool = event->device, allocated = event->totals.allocated, reserved = event->totals.reserved;
+    if (pool != HOST_POOL)
+        write_on_gpu_ring(
+            feed, event, (struct round_record){.note = NOTE_GPU_MEMORY, .args = {pool - 1, allocated}, .arg_count = 2});
+    if (pool != HOST_POOL && reserved != feed->reserved[pool])
+        write_on_gpu_ring(feed, event,
+                          (struct round_record){
+                              .note = NOTE_RESERVE, .args = {pool, reserved, feed->trace->gpu_bytes}, .arg_count = 3});
+    feed->reserved[pool] = reserved;
+    if (event->flags & TRACE_IS_REFUSED)
+        write_on_gpu_ring(feed, event,
+                          (struct round_record){.note = NOTE_NO_MEMORY,
+                                                .args = {pool, event->totals.refused, allocated, reserved},
+                                                .arg_count = pool == HOST_POOL ? 2 : 4});
+}
+
+static void feed_gpu_work(struct feed *feed, const struct trace_event *event)
+{
+    const char *model = feed->trace->gpu_model;
+    if (model && !feed->has_gpu_model)
+        write_on_gpu_ring(feed, event,
+                          (struct round_record){.note = NOTE_GPU_MODEL, .text = model, .text_length = strlen(model)});
+    feed->has_gpu_model = true;
+    struct round_record record = {.note = NOTE_GPU_OP, .arg_count = GPU_ARG_COUNT};
+    record.args[GPU_ARG_NAME] = defined(feed, trace_name_of(feed->trace, event))->id;
+    record.args[GPU_ARG_START] = event->start_ns;
+    record.args[GPU_ARG_DURATION] = event->end_ns - event->start_ns;
+    record.args[GPU_ARG_CORRELATION] = event->correlation;
+    record.args[GPU_ARG_DEVICE] = event->device;
+    record.args[GPU_ARG_STREAM] = event->track;
+    record.args[GPU_ARG_BYTES] = event->bytes;
+    record.args[GPU_ARG_GRAPH] = event->graph;
+    write_on_gpu_ring(feed, event, record);
 }
 
 static void feed_events(struct feed *feed)
@@ -258,8 +323,12 @@ static void feed_events(struct feed *feed)
             nesting_catch_up(feed->lead, event.due_ns);
         if (event.kind < TRACE_KERNEL)
             feed_host_event(feed, &event);
+        else if (is_gpu_work(event.kind))
+            feed_gpu_work(feed, &event);
+        else if (event.flags & TRACE_IS_BLOCK)
+            feed_block(feed, &event);
         else
-            feed_gpu_event(feed, &event);
+            feed_totals(feed, &event);
 
         if (rounds_is_full(feed->rounds)) {
             for (size_t i = 0; i < trace->threads.count; i++)
@@ -296,6 +365,7 @@ uint64_t feed_trace(struct trace *trace, struct recording *recording)
     }
     rounds_end(feed.rounds);
     rounds_free(feed.rounds);
+    block_table_free(&feed.blocks);
     ARRAY_FREE(&feed.autograd);
     free(feed.threads);
     return shortened;

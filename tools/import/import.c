@@ -91,6 +91,8 @@ static path_list remarks_on(const struct trace *trace, uint64_t shortened)
     add_count(&remarks, trace->unreadable, "left out for lack of a usable time");
     add_count(&remarks, trace->foreign, "left out for being of an unknown kind");
     add_count(&remarks, shortened, "shortened for overlapping others on the same thread");
+    add_count(&remarks, trace->inputs.turned_away, "left without shapes, since there are too many kinds of inputs");
+    add_count(&remarks, trace->untracked_blocks, "of memory left without a place, since too many blocks were alive");
     return remarks;
 }
 

@@ -22,6 +22,8 @@ static const struct {
     {TRACE_LABEL, MEANS_PROFILER_STEP, PROFILER_STEP_PREFIX "*"},
     {TRACE_LABEL, MEANS_COLLECTIVE, "nccl:*"},
 
+    {TRACE_OPERATOR, MEANS_NODE_EVALUATION, "autograd::engine::evaluate_function*"},
+
     {TRACE_PYTHON, MEANS_MODULE_CALL, MODULE_CALL_PREFIX "*"},
     {TRACE_PYTHON, MEANS_ENGINE_BUILTIN, "<built-in method run_backward of *"},
 
@@ -148,6 +150,8 @@ static Pb__NameKind stored_kind(const struct trace_name *name)
         return name->meaning == MEANS_SYNC         ? PB__NAME_KIND__NAME_CUDA_SYNC
                : name->meaning == MEANS_ALLOCATION ? PB__NAME_KIND__NAME_CUDA_ALLOC
                                                    : PB__NAME_KIND__NAME_CUDA_CALL;
+    case TRACE_OPERATOR:
+        return PB__NAME_KIND__NAME_OPERATOR;
     case TRACE_KERNEL:
         return PB__NAME_KIND__NAME_KERNEL;
     case TRACE_MEMCPY:

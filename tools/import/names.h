@@ -15,10 +15,11 @@
 enum meaning {
     MEANS_NOTHING,
     MEANS_PROFILER_STEP,
-    MEANS_COLLECTIVE,     /* the label around an NCCL call */
-    MEANS_MODULE_CALL,    /* the frame that gives a module's class */
-    MEANS_MODULE_DETAIL,  /* the same call again, without the class */
-    MEANS_ENGINE_BUILTIN, /* the call of autograd's C++ engine */
+    MEANS_COLLECTIVE,      /* the label around an NCCL call */
+    MEANS_MODULE_CALL,     /* the frame that gives a module's class */
+    MEANS_MODULE_DETAIL,   /* the same call again, without the class */
+    MEANS_ENGINE_BUILTIN,  /* the call of autograd's C++ engine */
+    MEANS_NODE_EVALUATION, /* the operator around a node of a backward pass */
     MEANS_LAUNCH,
     MEANS_SYNC,
     MEANS_ALLOCATION,
@@ -60,5 +61,5 @@ struct trace_name *trace_names_add(struct trace_names *names, enum trace_kind ki
 /* Adds the frame that stands for the labels and operators of a role, and is named after it. */
 struct trace_name *trace_names_imply(struct trace_names *names, enum function_role role);
 
-/* For a frame or for GPU work. The message borrows the name's text. */
+/* For a frame, an operator or GPU work. The message borrows the name's text. */
 void trace_name_describe(const struct trace_names *names, const struct trace_name *name, Pb__Name *message);

@@ -1,6 +1,6 @@
 /* Labels overlap for good reasons: Lightning's, for one, reach across the ends of steps. A range that outlives the one
- * around it is ended with it and resumed at once, which keeps its total, its count and its GPU time. Frames overlap
- * only through rounding and clock error, so of two that do, one is shortened. */
+ * around it is ended with it and resumed at once, which keeps its total, its count and its GPU time. Frames and
+ * operators overlap only through rounding and clock error, so of two that do, one is shortened. */
 #include "tools/import/nesting.h"
 
 enum {
@@ -38,20 +38,17 @@ static void move_to(struct nesting *nesting, uint64_t time_ns)
     nesting->now_ns = time_ns > nesting->now_ns ? time_ns : nesting->now_ns;
 }
 
-static enum range_domain domain_of(enum stack_id stack)
-{
-    return stack == STACK_LABELS ? DOMAIN_LABEL : DOMAIN_OPERATOR;
-}
-
 static void push(struct nesting *nesting, enum stack_id stack, struct span span, bool is_resumed)
 {
     uint64_t outer_ns = due_ns(nesting, stack);
     span.due_ns = span.end_ns < outer_ns ? span.end_ns : outer_ns;
     *ARRAY_PUSH(&nesting->stacks[stack]) = span;
-    if (stack != STACK_FRAMES)
+    if (stack == STACK_OPERATORS)
+        return;
+    if (stack == STACK_LABELS)
         nesting_write(nesting, (struct round_record){.kind = EVENT_NOTE,
                                                      .note = NOTE_RANGE_PUSH,
-                                                     .args = {domain_of(stack), is_resumed},
+                                                     .args = {DOMAIN_LABEL, is_resumed},
                                                      .arg_count = 1 + is_resumed,
                                                      .text = span.name->text,
                                                      .text_length = span.name->length});
@@ -71,10 +68,14 @@ static struct span pop(struct nesting *nesting, enum stack_id stack)
         rounds_end(nesting->rounds);
     if (stack == STACK_FRAMES)
         nesting_write(nesting, (struct round_record){.kind = EVENT_EXIT});
+    else if (stack == STACK_OPERATORS)
+        nesting_write(nesting, (struct round_record){.kind = EVENT_NOTE,
+                                                     .note = NOTE_OPERATOR_END,
+                                                     .args = {nesting->stacks[stack].count + 1},
+                                                     .arg_count = 1});
     else
-        nesting_write(nesting,
-                      (struct round_record){
-                          .kind = EVENT_NOTE, .note = NOTE_RANGE_POP, .args = {domain_of(stack)}, .arg_count = 1});
+        nesting_write(nesting, (struct round_record){
+                                   .kind = EVENT_NOTE, .note = NOTE_RANGE_POP, .args = {DOMAIN_LABEL}, .arg_count = 1});
     if (span.is_step)
         rounds_end(nesting->rounds);
     return span;
@@ -89,7 +90,7 @@ static void unwind(struct nesting *nesting, enum stack_id stack, uint64_t limit_
         struct span span = pop(nesting, stack);
         if (span.end_ns <= nesting->now_ns + (stack == STACK_LABELS ? 0 : ROUNDING_NS))
             continue;
-        if (stack == STACK_FRAMES || span.is_step || count == MAX_RESUMED)
+        if (stack != STACK_LABELS || span.is_step || count == MAX_RESUMED)
             nesting->shortened += !span.is_inferred;
         else
             resumed[count++] = span;
@@ -119,6 +120,15 @@ void nesting_catch_up(struct nesting *nesting, uint64_t time_ns)
     const struct span *top = nesting_top(nesting, STACK_FRAMES);
     if (!top || !top->is_inferred || due_ns(nesting, STACK_LABELS) <= time_ns)
         nesting_advance(nesting, time_ns);
+}
+
+void nesting_write_at(struct nesting *nesting, uint64_t time_ns, struct round_record record)
+{
+    nesting_catch_up(nesting, time_ns);
+    for (enum stack_id stack = 0; stack < STACK_COUNT; stack++)
+        time_ns = due_ns(nesting, stack) < time_ns ? due_ns(nesting, stack) : time_ns;
+    move_to(nesting, time_ns);
+    nesting_write(nesting, record);
 }
 
 bool nesting_begin(struct nesting *nesting, enum stack_id stack, uint64_t start_ns, struct span span)

@@ -37,7 +37,8 @@ void nesting_advance(struct nesting *nesting, uint64_t time_ns);
 /* The same at a time that another thread has reached: an inferred frame that may still grow stays open. */
 void nesting_catch_up(struct nesting *nesting, uint64_t time_ns);
 
-/* Returns false if it is too deep to be recorded. */
+/* Returns false if it is too deep to be recorded. The caller writes an operator's beginning, with its depth as its
+ * identity. */
 bool nesting_begin(struct nesting *nesting, enum stack_id stack, uint64_t start_ns, struct span span);
 
 /* The innermost open span, or NULL. */
@@ -48,3 +49,6 @@ void nesting_extend(struct nesting *nesting, uint64_t end_ns);
 
 /* Adds a record at the thread's present time. */
 void nesting_write(struct nesting *nesting, struct round_record record);
+
+/* The same for an instant, as near to its time as an inferred frame that may still grow allows. */
+void nesting_write_at(struct nesting *nesting, uint64_t time_ns, struct round_record record);

@@ -16,6 +16,7 @@
 
 enum {
     MAX_NESTING = 64,
+    MAX_INPUT_TEXT = 512,
     CHUNK_BYTES = 64 << 10,
 };
 
@@ -27,9 +28,13 @@ enum place {
     PLACE_OUTSIDE,
     PLACE_FILE,
     PLACE_DISTRIBUTED,
+    PLACE_DEVICES,
+    PLACE_DEVICE,
     PLACE_EVENTS,
     PLACE_EVENT,
     PLACE_ARGUMENTS,
+    PLACE_INPUTS,
+    PLACE_COUNT
 };
 
 /* A key gives either a field or a place to go into. */
@@ -52,23 +57,39 @@ struct key {
 static const struct key NO_KEY = PLACE_KEY("", PLACE_ELSEWHERE);
 
 /* By the place that they are in. Each list ends with a zeroed key. */
-static const struct key KEYS[][16] = {
+static const struct key KEYS[PLACE_COUNT][28] = {
     [PLACE_FILE] = {PLACE_KEY("traceEvents", PLACE_EVENTS), PLACE_KEY("distributedInfo", PLACE_DISTRIBUTED),
-                    FIELD_KEY("baseTimeNanoseconds", FIELD_BASE_TIME), FIELD_KEY("host_name", FIELD_HOST)},
+                    FIELD_KEY("baseTimeNanoseconds", FIELD_BASE_TIME), FIELD_KEY("host_name", FIELD_HOST),
+                    PLACE_KEY("deviceProperties", PLACE_DEVICES)},
+    [PLACE_DEVICE] = {FIELD_KEY("name", FIELD_GPU_MODEL), FIELD_KEY("totalGlobalMem", FIELD_GPU_BYTES)},
     [PLACE_DISTRIBUTED] = {FIELD_KEY("rank", FIELD_RANK), FIELD_KEY("world_size", FIELD_WORLD_SIZE)},
     [PLACE_EVENT] = {FIELD_KEY("ph", FIELD_PHASE), FIELD_KEY("cat", FIELD_CATEGORY), FIELD_KEY("name", FIELD_NAME),
                      FIELD_KEY("pid", FIELD_PID), FIELD_KEY("tid", FIELD_TID), FIELD_KEY("ts", FIELD_START),
                      FIELD_KEY("dur", FIELD_DURATION), PLACE_KEY("args", PLACE_ARGUMENTS)},
-    [PLACE_ARGUMENTS] = {FIELD_KEY("name", FIELD_THREAD_NAME), FIELD_KEY("correlation", FIELD_CORRELATION),
-                         FIELD_KEY("device", FIELD_DEVICE), FIELD_KEY("stream", FIELD_STREAM),
-                         FIELD_KEY("bytes", FIELD_BYTES), FIELD_KEY("graph id", FIELD_GRAPH),
+    [PLACE_ARGUMENTS] = {FIELD_KEY("name", FIELD_THREAD_NAME),
+                         FIELD_KEY("correlation", FIELD_CORRELATION),
+                         FIELD_KEY("device", FIELD_DEVICE),
+                         FIELD_KEY("stream", FIELD_STREAM),
+                         FIELD_KEY("bytes", FIELD_BYTES),
+                         FIELD_KEY("graph id", FIELD_GRAPH),
                          FIELD_KEY("Sequence number", FIELD_AUTOGRAD_SEQUENCE),
-                         FIELD_KEY("Collective name", FIELD_COLLECTIVE), FIELD_KEY("In msg nelems", FIELD_ELEMENTS_IN),
-                         FIELD_KEY("Out msg nelems", FIELD_ELEMENTS_OUT), FIELD_KEY("dtype", FIELD_ELEMENT_TYPE),
+                         FIELD_KEY("Collective name", FIELD_COLLECTIVE),
+                         FIELD_KEY("In msg nelems", FIELD_ELEMENTS_IN),
+                         FIELD_KEY("Out msg nelems", FIELD_ELEMENTS_OUT),
+                         FIELD_KEY("dtype", FIELD_ELEMENT_TYPE),
                          FIELD_KEY("Process Group Name", FIELD_GROUP),
                          FIELD_KEY("Device Type", FIELD_MEMORY_DEVICE_TYPE),
                          FIELD_KEY("Device Id", FIELD_MEMORY_DEVICE),
-                         FIELD_KEY("Total Allocated", FIELD_MEMORY_ALLOCATED)},
+                         FIELD_KEY("Total Allocated", FIELD_MEMORY_ALLOCATED),
+                         FIELD_KEY("Total Reserved", FIELD_MEMORY_RESERVED),
+                         FIELD_KEY("Addr", FIELD_MEMORY_ADDRESS),
+                         FIELD_KEY("Bytes", FIELD_MEMORY_CHANGE),
+                         FIELD_KEY("Fwd thread id", FIELD_FORWARD_THREAD),
+                         FIELD_KEY("Input Dims", FIELD_INPUT_SIZES),
+                         FIELD_KEY("Input dims", FIELD_INPUT_SIZES),
+                         FIELD_KEY("Input Strides", FIELD_INPUT_STRIDES),
+                         FIELD_KEY("Input type", FIELD_INPUT_TYPES),
+                         FIELD_KEY("Concrete Inputs", FIELD_INPUT_VALUES)},
 };
 
 struct reader {
@@ -80,6 +101,7 @@ struct reader {
     enum place places[MAX_NESTING + 1];
     unsigned depth;
     const struct key *key; /* of the value that comes next */
+    struct field *array;   /* that is being filled, in PLACE_INPUTS */
     uint64_t lines;        /* ended before the present chunk */
 
     struct repair repair;
@@ -126,9 +148,32 @@ static int on_key(void *context, const unsigned char *text, size_t length)
     return true;
 }
 
+static void append(struct field *array, const char *text, size_t length)
+{
+    array->was_cut |= length > LIMIT_NAME_BYTES - array->length;
+    if (array->was_cut)
+        return;
+    *(char *)mempcpy(array->text + array->length, text, length) = '\0';
+    array->length += (uint32_t)length;
+}
+
+static int on_null(void *context)
+{
+    struct reader *reader = context;
+    if (reader->places[reader->depth] == PLACE_INPUTS)
+        append(reader->array, "=\n", 2);
+    return true;
+}
+
 static int on_number(void *context, const char *text, size_t length)
 {
     struct reader *reader = context;
+    if (reader->places[reader->depth] == PLACE_INPUTS) {
+        bool is_plain = length <= MAX_INPUT_TEXT && !memchr(text, '\n', length) && !memchr(text, '\0', length);
+        append(reader->array, "=", 1);
+        append(reader->array, text, is_plain ? length : 0);
+        append(reader->array, "\n", 1);
+    }
     if (reader->key->field == FIELD_COUNT)
         return true;
     struct field *field = &reader->fields[reader->key->field];
@@ -159,8 +204,10 @@ static int on_object(void *context)
 {
     struct reader *reader = context;
     enum place place = reader->places[reader->depth], inner = reader->key->inner;
+    if (place == PLACE_OUTSIDE || place == PLACE_DEVICES)
+        return go_into(reader, place == PLACE_OUTSIDE ? PLACE_FILE : PLACE_DEVICE);
     if (place != PLACE_EVENTS)
-        return go_into(reader, place == PLACE_OUTSIDE ? PLACE_FILE : inner == PLACE_EVENTS ? PLACE_ELSEWHERE : inner);
+        return on_null(reader) && go_into(reader, inner == PLACE_EVENTS ? PLACE_ELSEWHERE : inner);
     for (struct field *field = reader->fields; field < reader->fields + FIRST_FILE_FIELD; field++) {
         field->length = field->was_cut = 0;
         field->text[0] = '\0';
@@ -171,15 +218,29 @@ static int on_object(void *context)
 static int on_array(void *context)
 {
     struct reader *reader = context;
+    enum field_id field = reader->key->field;
+    bool begins_inputs = field >= FIELD_INPUT_SIZES && field <= FIELD_INPUT_VALUES;
+    if (begins_inputs) {
+        reader->array = &reader->fields[field];
+        reader->array->length = 0;
+    }
+    if (begins_inputs || reader->places[reader->depth] == PLACE_INPUTS) {
+        append(reader->array, "[", 1);
+        return go_into(reader, PLACE_INPUTS);
+    }
     bool lists_events = !reader->depth || reader->key->inner == PLACE_EVENTS;
     reader->reading.found_events_list |= lists_events;
-    return go_into(reader, lists_events ? PLACE_EVENTS : PLACE_ELSEWHERE);
+    return go_into(reader, lists_events                          ? PLACE_EVENTS
+                           : reader->key->inner == PLACE_DEVICES ? PLACE_DEVICES
+                                                                 : PLACE_ELSEWHERE);
 }
 
 static int on_end(void *context)
 {
     struct reader *reader = context;
     reader->key = &NO_KEY;
+    if (reader->places[reader->depth] == PLACE_INPUTS)
+        append(reader->array, "]", 1);
     return reader->places[reader->depth--] != PLACE_EVENT || reader->take(reader->context, reader->fields);
 }
 
@@ -251,7 +312,8 @@ static void read_chunks(struct reader *reader, gzFile file, yajl_handle parser)
 
 struct reading reader_read(int fd, struct field *fields, event_taker *take, void *context)
 {
-    static const yajl_callbacks callbacks = {.yajl_number = on_number,
+    static const yajl_callbacks callbacks = {.yajl_null = on_null,
+                                             .yajl_number = on_number,
                                              .yajl_string = on_string,
                                              .yajl_map_key = on_key,
                                              .yajl_start_map = on_object,

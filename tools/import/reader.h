@@ -30,17 +30,30 @@ enum field_id {
     FIELD_MEMORY_DEVICE_TYPE,
     FIELD_MEMORY_DEVICE,
     FIELD_MEMORY_ALLOCATED,
+    FIELD_MEMORY_RESERVED,
+    FIELD_MEMORY_ADDRESS,
+    FIELD_MEMORY_CHANGE,
+    FIELD_FORWARD_THREAD,
+
+    /* Arrays. */
+    FIELD_INPUT_SIZES,
+    FIELD_INPUT_STRIDES,
+    FIELD_INPUT_TYPES,
+    FIELD_INPUT_VALUES,
 
     /* Those of the file. They may come after its events. */
     FIELD_BASE_TIME,
     FIELD_HOST,
     FIELD_RANK,
     FIELD_WORLD_SIZE,
+    FIELD_GPU_MODEL,
+    FIELD_GPU_BYTES,
     FIELD_COUNT,
     FIRST_FILE_FIELD = FIELD_BASE_TIME,
 };
 
-/* A string or a number, as it was written. One that is absent is empty. */
+/* A string or a number, as it was written. One that is absent is empty. An array keeps its brackets, and has each of
+ * its values between a '=' and a line break. */
 struct field {
     uint32_t length;
     bool was_cut;

@@ -10,7 +10,6 @@
 #include "tools/import/python_names.h"
 
 enum {
-    DEVICE_TYPE_CUDA = 1,
     MICROSECOND_DECIMALS = 3,
 };
 
@@ -131,6 +130,17 @@ static void place_on_stream(const struct field *fields, struct trace_event *even
     nccl_describe_kernel(fields, event);
 }
 
+static void describe_operator(struct trace *trace, const struct field *fields, struct trace_event *event)
+{
+    event->call.sequence = number_or(&fields[FIELD_AUTOGRAD_SEQUENCE], UINT64_MAX) + 1;
+    event->call.forward_thread = (uint32_t)number_or(&fields[FIELD_FORWARD_THREAD], 0);
+    event->call.inputs = input_table_add(&trace->inputs, fields);
+    if (event->call.sequence && event->call.forward_thread && event->start_ns < trace->first_node_ns) {
+        trace->first_node_ns = event->start_ns;
+        trace->forward_thread = event->call.forward_thread;
+    }
+}
+
 static void keep(struct trace *trace, struct trace_event *event)
 {
     event->due_ns = event->start_ns;
@@ -164,20 +174,53 @@ static void take_span(struct trace *trace, struct field *fields)
     name->first_ns = event.start_ns < name->first_ns ? event.start_ns : name->first_ns;
     event.name = name->id;
     event.kind = name->kind;
+    if (event.kind == TRACE_OPERATOR)
+        describe_operator(trace, fields, &event);
     if (is_gpu_work(kind))
         place_on_stream(fields, &event);
     if (is_gpu_work(kind) || place_on_thread(trace, fields, &event))
         keep(trace, &event);
 }
 
-static void take_memory(struct trace *trace, const struct field *fields)
+static bool describe_block(struct trace *trace, const struct field *fields, struct trace_event *event)
 {
-    struct trace_event event = {.kind = TRACE_MEMORY, .device = (uint16_t)number_or(&fields[FIELD_MEMORY_DEVICE], 0)};
-    if (number_or(&fields[FIELD_MEMORY_DEVICE_TYPE], 0) == DEVICE_TYPE_CUDA &&
-        field_number(&fields[FIELD_MEMORY_ALLOCATED], 0, &event.bytes) &&
-        field_number(&fields[FIELD_START], MICROSECOND_DECIMALS, &event.start_ns)) {
-        event.end_ns = event.start_ns;
-        keep(trace, &event);
+    const char *change = fields[FIELD_MEMORY_CHANGE].text;
+    char *end;
+    event->block.change = strtoll(change, &end, 10);
+    if (*end || !event->block.change || !field_number(&fields[FIELD_MEMORY_ADDRESS], 0, &event->block.address))
+        return false;
+    const struct trace_thread *thread = find_thread(trace, fields, trace->threads.count < MAX_TRACE_THREADS);
+    if (!thread)
+        return false;
+    /* The host's total begins with the trace, as the sum of the blocks does. */
+    event->block.allocated =
+        event->device == HOST_POOL ? 0 : number_or(&fields[FIELD_MEMORY_ALLOCATED], UINT64_MAX) + 1;
+    event->track = thread->number;
+    event->flags = TRACE_IS_BLOCK;
+    return true;
+}
+
+/* One event of the file may make two: its block, and its device's totals. */
+static void take_memory(struct trace *trace, const struct field *fields, bool is_refused)
+{
+    uint64_t type = number_or(&fields[FIELD_MEMORY_DEVICE_TYPE], UINT64_MAX);
+    uint64_t pool = type == DEVICE_TYPE_CUDA ? number_or(&fields[FIELD_MEMORY_DEVICE], 0) + 1 : HOST_POOL;
+    struct trace_event totals = {.kind = TRACE_MEMORY, .device = (uint16_t)pool};
+    if (type > DEVICE_TYPE_CUDA || pool >= LIMIT_POOLS ||
+        !field_number(&fields[FIELD_START], MICROSECOND_DECIMALS, &totals.start_ns))
+        return;
+    totals.end_ns = totals.start_ns;
+    struct trace_event block = totals;
+    totals.flags = is_refused ? TRACE_IS_REFUSED : 0;
+    totals.totals.reserved = number_or(&fields[FIELD_MEMORY_RESERVED], 0);
+    totals.totals.refused = number_or(&fields[FIELD_MEMORY_CHANGE], 0);
+    bool has_totals =
+        field_number(&fields[FIELD_MEMORY_ALLOCATED], 0, &totals.totals.allocated) && (pool != HOST_POOL || is_refused);
+    if (has_totals)
+        keep(trace, &totals);
+    if (!is_refused && describe_block(trace, fields, &block)) {
+        trace->counts[TRACE_MEMORY] -= has_totals;
+        keep(trace, &block);
     }
 }
 
@@ -195,7 +238,9 @@ static bool take_event(void *context, struct field *fields)
     else if (phase == 'M' && strcmp(fields[FIELD_NAME].text, "thread_name") == 0)
         name_thread(trace, fields);
     else if ((phase == 'i' || phase == 'I') && strcmp(fields[FIELD_NAME].text, "[memory]") == 0)
-        take_memory(trace, fields);
+        take_memory(trace, fields, false);
+    else if ((phase == 'i' || phase == 'I') && strcmp(fields[FIELD_NAME].text, "[OutOfMemory]") == 0)
+        take_memory(trace, fields, true);
     else if (phase == 'B' || phase == 'b' || !phase)
         trace->foreign++;
     return !*trace->stop && !spill_error(trace);
@@ -279,6 +324,8 @@ static void describe_process(struct trace *trace, const struct field *fields)
     trace->rank = trace->has_rank ? (uint32_t)rank : 0;
     trace->world_size = trace->has_rank && world_size < INT32_MAX ? (uint32_t)world_size : 0;
     trace->host = fields[FIELD_HOST].length ? text_format("%.200s", fields[FIELD_HOST].text) : NULL;
+    trace->gpu_model = fields[FIELD_GPU_MODEL].length ? text_format("%.200s", fields[FIELD_GPU_MODEL].text) : NULL;
+    trace->gpu_bytes = number_or(&fields[FIELD_GPU_BYTES], 0);
     /* To the timeline, a time of 0 is none. */
     uint64_t base_ns = later(number_or(&fields[FIELD_BASE_TIME], 0), NS_PER_S);
     trace->base_ns = trace->first_ns < EARLIEST_DATE_NS ? base_ns : 0;
@@ -301,6 +348,7 @@ char *trace_read(struct trace *trace, int fd, const struct rule_table *rules, co
                  const volatile sig_atomic_t *stop)
 {
     *trace = (struct trace){.first_ns = UINT64_MAX,
+                            .first_node_ns = UINT64_MAX,
                             .events = sorter_new(compare_due_times, spill_folder),
                             .by_correlation = sorter_new(compare_correlations, spill_folder),
                             .stop = stop};
@@ -332,8 +380,10 @@ void trace_free(struct trace *trace)
     }
     ARRAY_FREE(&trace->threads);
     trace_names_free(&trace->names);
+    input_table_free(&trace->inputs);
     sorter_free(trace->events);
     free(trace->step_marker);
     free(trace->shortfall);
     free(trace->host);
+    free(trace->gpu_model);
 }

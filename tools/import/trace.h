@@ -3,6 +3,7 @@
 
 #include <signal.h>
 
+#include "tools/import/input_table.h"
 #include "tools/import/names.h"
 #include "tools/import/reader.h"
 #include "tools/import/sorter.h"
@@ -25,20 +26,27 @@ struct trace_thread {
 struct trace {
     bool has_rank;
     uint32_t rank, world_size, pid;
-    char *host;       /* or NULL */
+    char *host, *gpu_model; /* or NULL */
+    uint64_t gpu_bytes;
     uint64_t base_ns; /* added to an event's times, it gives the run's clock */
     uint64_t first_ns, last_ns;
 
     struct sorter *events;
     struct trace_names names;
+    struct input_table inputs;
     ARRAY(struct trace_thread *) threads;
     struct trace_thread *lead; /* the thread that runs the steps; NULL if there are no threads */
     char *step_marker;
     bool steps_by_optimizers;            /* as a live recording does, for lack of labels */
     uint64_t last_step_ns, last_work_ns; /* the latest starts of a ProfilerStep, and of an operator or a launch */
 
+    /* torch's number of the thread that made the earliest node of a backward pass, which is taken to be the lead. */
+    uint32_t forward_thread;
+    uint64_t first_node_ns;
+
     uint64_t counts[TRACE_IGNORED], losses[LOSS_KIND_COUNT];
     uint64_t unreadable, foreign; /* events with no usable time; those of kinds that torch does not write */
+    uint64_t untracked_blocks;
     bool has_module_calls, has_several_processes;
     char *shortfall; /* see struct reading */
     bool is_no_trace;

@@ -86,7 +86,7 @@ def test_nanoseconds_survive_beside_a_date_and_a_late_base_time(session):
     for run in ("dated", "based"):
         report = session.report(run)
         assert report["attempts"][0]["start_time"] == pytest.approx(1.7e9, abs=1)
-        assert {row["name"]: row["total_ms"] for row in report["ranges"]} == pytest.approx({"a": 3e-6, "b": 1001e-6})
+        assert {row["name"]: row["total_ms"] for row in report["operators"]} == pytest.approx({"a": 3e-6, "b": 1001e-6})
 
 
 def test_names_may_be_any_bytes(session):
@@ -96,7 +96,7 @@ def test_names_may_be_any_bytes(session):
         trace = trace.replace(name.encode(), replacement)
     report = import_trace(session, trace)
     assert by_name(report["kernels"])["caf\ufffd \x1b[2J"]["calls"] == 3
-    assert by_name(report["ranges"])["n" * 16384]["calls"] == 3
+    assert by_name(report["operators"])["n" * 16384]["calls"] == 1
     assert report["losses"]["name_cut"] == 1
     assert "\x1b" not in session.prof("report", "run").stdout
 

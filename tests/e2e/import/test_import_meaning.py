@@ -60,7 +60,7 @@ def test_overlapping_events_do_not_corrupt_the_stack(session):
     functions, ranges = by_name(report["functions"]), by_name(report["ranges"])
     assert (report["ranks"][0]["steps"], report["ranks"][0]["step_ms"]["mean"]) == (3, 1)
     assert (functions["main"]["total_ms"], functions["python_function"]["calls"]) == (5, 300)
-    assert (ranges["cpu_op"]["calls"], ranges["user_annotation"]["calls"]) == (300, 300)
+    assert (session.exported_calls("cpu_op", "run"), ranges["user_annotation"]["calls"]) == (300, 300)
     assert any("shortened" in line for line in report["not_seen"])
     late, unfinished = session.query(
         "SELECT depth, dur FROM slice WHERE name = 'late'", "SELECT name FROM slice WHERE dur < 0", export=["run"]

@@ -177,7 +177,7 @@ def test_traces_of_the_installed_torch(session):
         assert (rank["steps"], rank["gpu"]["status"]) == (steps, "the trace has no GPU events"), name
         assert all(rank["phases_ms"][phase] > 0 for phase in ("data", "forward", "backward", "optimizer"))
         assert sum(rank["phases_ms"].values()) == pytest.approx(rank["step_ms"]["mean"], abs=1e-4)
-        assert by_name(report["ranges"])["aten::linear"]["calls"] == 2 * steps
+        assert sum(row["calls"] for row in report["operators"] if row["name"] == "aten::linear") == 2
         if name != "no_stack.json":
             functions = by_name(report["functions"])
             assert (functions["train"]["calls"], functions["train"]["line"]) == (steps, 8)
