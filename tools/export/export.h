@@ -45,6 +45,7 @@ struct exported_process {
     uint64_t written_ns, resumed_ns, phases_until_ns;
     ARRAY(struct exported_thread *) threads;
     struct launch_slice *launches;
+    struct forward_slice *forwards;
 };
 
 enum {
@@ -72,21 +73,34 @@ struct host_slice {
     struct slice_stack *stack; /* NULL for a range that may end on another thread */
     uint32_t depth;            /* where that is not 0, the parent lies just before this slice */
     const char *category, *text;
-    const struct name *function;      /* NULL for a range */
+    const struct name *function;      /* NULL for a range or an operator */
+    const struct open_operator *call; /* of an operator, and it lasts for the call that is given the slice. Else NULL */
+    const struct name *operator_name; /* the same, and it lasts */
+    uint64_t operator_number;
     const char *native_stack;         /* only as it begins; NULL if none */
     const struct argument *arguments; /* they last for the call that is given the slice */
     size_t argument_count;
     uint64_t start_ns, end_ns, children_ns;
     uint64_t launch;        /* as in struct frame */
-    uint64_t open_range_ns; /* as a frame ends: when the latest range that is still open began, or 0 */
+    uint64_t open_range_ns; /* as a frame ends: when the latest range or operator that is still open began, or 0 */
+    uint64_t outer_ns;      /* as a frame or an operator ends: when the innermost of those around it began, or 0 */
+    uint64_t
+        operator_id; /* of a CUDA call, the slice of the operator that made it; of a node, of its forward operator */
     uint16_t called_at_line;
     uint8_t phase;
-    uint64_t tag; /* the format's own */
+    uint64_t tag, inner_ns; /* the format's own */
+};
+
+/* The slice of an operator that a node of a backward pass may come to name. */
+struct forward_slice {
+    uint64_t number, id, start_ns, end_ns;
+    uint32_t tid;
 };
 
 /* The slice of the call that launched some GPU work. */
 struct launch_slice {
     uint64_t launch, id, start_ns, end_ns;
+    uint64_t operator_id; /* or 0 */
     uint32_t tid;
     uint32_t operations; /* that were handed over before the present one */
 };
@@ -140,6 +154,8 @@ struct export_result export_job(const struct job *job, const struct export_forma
 /* slices.c */
 struct timeline_observer export_observer(struct exported_process *process);
 void export_gap(struct exported_process *process, enum gap gap, uint64_t start_ns, uint64_t end_ns);
+/* For a node of a backward pass. NULL if its forward operator is not in the export. */
+const struct forward_slice *export_forward_of(const struct exported_process *process, const struct open_operator *node);
 void export_timeline_ends(struct exported_process *process);
 void export_threads_free(struct exported_process *process);
 
@@ -161,10 +177,13 @@ const char *export_operation_category(const struct gpu_operation *operation);
 uint64_t export_operation_bytes(const struct gpu_operation *operation);
 /* "arg_epoch", so that it cannot be taken for one of a format's own. The caller frees it. */
 char *export_argument_key(const struct argument *argument);
-/* These three last until the next call of the same function. */
+/* These four last until the next call of the same function. */
 const char *export_frame_title(const struct name *name);               /* "forward", "nn.Module: Linear" */
-const char *export_launch_site(const struct gpu_operation *operation); /* "forward (model.py:88)", or NULL */
+const char *export_site(const struct name *function, uint32_t line);   /* "forward (model.py:88)", or NULL */
+const char *export_launch_site(const struct gpu_operation *operation); /* the same, by that function */
 const char *export_native_stack(const struct thread_view *thread);     /* a line for each frame, or NULL */
+/* Its path, or else its class; or NULL. Either argument may be NULL. */
+const char *export_layer_name(const struct layer *layer, const struct name *module);
 /* The caller frees it. */
 char *export_thread_name(const struct exported_process *process, const struct thread_view *thread);
 

@@ -102,12 +102,38 @@ static uint32_t node_of_thread(struct exported_process *process, struct slice_st
     return (uint32_t)stack->tag;
 }
 
+/* Of those that begin together, a Python function is around an operator, and that is around a CUDA call. */
+static bool begins_before(const struct host_slice *a, const struct host_slice *b)
+{
+    int a_place = !a->function ? 1 : a->function->kind == PB__NAME_KIND__NAME_PYTHON ? 0 : 2;
+    int b_place = !b->function ? 1 : b->function->kind == PB__NAME_KIND__NAME_PYTHON ? 0 : 2;
+    return a->start_ns != b->start_ns ? a->start_ns < b->start_ns : a_place < b_place;
+}
+
+/* Frames and operators make one tree here. NULL at its top. */
+static struct host_slice *slice_around(struct host_slice *slice)
+{
+    struct host_slice *own = slice->depth ? slice - 1 : NULL, *other = NULL;
+    ARRAY_EACH (stack, &slice->stack->thread->stacks) {
+        if ((*stack)->domain != (slice->function ? DOMAIN_OPERATOR : DOMAIN_FRAMES))
+            continue;
+        ARRAY_EACH (open, &(*stack)->open) {
+            if (!(open->function || open->operator_name) || !begins_before(open, slice))
+                break;
+            other = open;
+        }
+    }
+    return other && (!own || begins_before(own, other)) ? other : own;
+}
+
 static uint32_t node_of_slice(struct exported_process *process, struct host_slice *slice)
 {
     struct stacks *stacks = process->state;
     if (!is_current(stacks, slice->tag)) {
-        uint32_t parent = slice->depth ? node_of_slice(process, slice - 1) : node_of_thread(process, slice->stack);
-        slice->tag = tag_of(stacks, tree_child(&stacks->tree, parent, (struct name *)slice->function, 0, 0));
+        struct host_slice *outer = slice_around(slice);
+        uint32_t parent = outer ? node_of_slice(process, outer) : node_of_thread(process, slice->stack);
+        const struct name *name = slice->function ? slice->function : slice->operator_name;
+        slice->tag = tag_of(stacks, tree_child(&stacks->tree, parent, (struct name *)name, 0, 0));
     }
     return (uint32_t)slice->tag;
 }
@@ -122,9 +148,12 @@ static void charge(struct exported_process *process, uint32_t node, uint64_t tim
 
 static void slice_ends(struct exported_process *process, struct host_slice *slice)
 {
-    if (slice->function && !process->exporter->plan.weighs_gpu)
-        charge(process, node_of_slice(process, slice),
-               minus_or_zero(slice->end_ns - slice->start_ns, slice->children_ns));
+    if (!(slice->function || slice->operator_name) || process->exporter->plan.weighs_gpu)
+        return;
+    struct host_slice *outer = slice_around(slice);
+    if (outer)
+        outer->inner_ns += slice->end_ns - slice->start_ns;
+    charge(process, node_of_slice(process, slice), minus_or_zero(slice->end_ns - slice->start_ns, slice->inner_ns));
 }
 
 /* The timeline's own tree has autograd's launches under the backward pass that waits for them. */
@@ -142,11 +171,13 @@ static void operation(struct exported_process *process, const struct gpu_operati
 {
     (void)launch;
     struct stacks *stacks = process->state;
-    if (process->exporter->plan.weighs_gpu)
-        charge(
-            process,
-            tree_child(&stacks->tree, node_of_launch(process, operation->node), (struct name *)operation->name, 0, 0),
-            operation->end_ns - operation->start_ns);
+    if (!process->exporter->plan.weighs_gpu)
+        return;
+    uint32_t node = node_of_launch(process, operation->node);
+    if (operation->operator_name)
+        node = tree_child(&stacks->tree, node, (struct name *)operation->operator_name, 0, 0);
+    charge(process, tree_child(&stacks->tree, node, (struct name *)operation->name, 0, 0),
+           operation->end_ns - operation->start_ns);
 }
 
 static void process_begins(struct exported_process *process)

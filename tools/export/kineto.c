@@ -1,4 +1,4 @@
-/* JSON as torch.profiler writes it, a file for each rank, for HTA and TensorBoard's profiler plugin. */
+/* JSON as torch.profiler writes it, a file for each rank, for HTA, TraceLens and TensorBoard's profiler plugin. */
 #include <errno.h>
 #include <sys/stat.h>
 
@@ -6,6 +6,7 @@
 #include "tools/export/export.h"
 #include "tools/export/kineto_nccl.h"
 #include "tools/export/nesting.h"
+#include "tools/export/operator_inputs.h"
 #include "tools/text/exit.h"
 #include "tools/text/json.h"
 #include "tools/text/output.h"
@@ -32,10 +33,17 @@ struct kineto_stream {
     UT_hash_handle hh;
 };
 
+/* The events of a slice that waits for those around it to be written. */
+struct held_slice {
+    uint64_t start_ns;
+    char *text;
+};
+
 struct host_thread {
     uint32_t tid;
     bool has_title;
     struct nesting_check nesting;
+    ARRAY(struct held_slice) held; /* in the order in which they began */
     UT_hash_handle hh;
 };
 
@@ -219,10 +227,10 @@ static struct event host_event(struct exported_process *process, const struct ho
 }
 
 /* A launch's correlation is its slice's id, which unlike CUPTI's is unique among the processes of a file. */
-static void add_correlation(yajl_gen json, uint64_t id)
+static void add_correlation(yajl_gen json, uint64_t id, uint64_t operator_id)
 {
     json_integer(json, "correlation", (int64_t)id);
-    json_integer(json, "External id", (int64_t)id);
+    json_integer(json, "External id", (int64_t)(operator_id ? operator_id : id));
 }
 
 static void write_python_frame(struct exported_process *process, const struct host_slice *slice, struct event event)
@@ -251,26 +259,124 @@ static void write_python_frame(struct exported_process *process, const struct ho
     free(name);
 }
 
-static void write_slice(struct exported_process *process, struct host_slice *slice)
+static void write_arrow_end(struct exported_process *process, struct event event, const char *kind, uint64_t id)
 {
-    if (slice->function && strcmp(slice->category, "cuda") != 0) {
-        write_python_frame(process, slice, host_event(process, slice, "X"));
-        return;
+    event.category = event.name = kind;
+    yajl_gen json = begin_event(process, event);
+    json_integer(json, "id", (int64_t)id);
+    if (event.type[0] == 'f')
+        json_text(json, "bp", "e");
+    json_end_object(json);
+}
+
+static void add_text_if_any(yajl_gen json, const char *key, const char *text)
+{
+    if (text)
+        json_text(json, key, text);
+}
+
+static bool has_length(const struct exported_process *process, uint64_t start_ns, uint64_t end_ns)
+{
+    return microseconds(process, end_ns) > microseconds(process, start_ns);
+}
+
+static void write_operator(struct exported_process *process, const struct host_slice *slice, struct event event)
+{
+    const struct open_operator *call = slice->call;
+    event.category = "cpu_op";
+    yajl_gen json = begin_arguments(process, event);
+    json_integer(json, "External id", (int64_t)slice->id);
+    if (call && call->sequence >= 0) {
+        json_integer(json, "Sequence number", call->sequence);
+        json_integer(json, "Fwd thread id", call->is_node ? (int64_t)call->torch_thread : 0);
     }
-    /* The readers take these for steps and collectives, of which the export writes its own. */
-    if (text_starts_with(slice->text, "ProfilerStep") || text_starts_with(slice->text, "nccl:"))
+    if (call) {
+        inputs_write_as_kineto(json, call->inputs);
+        add_text_if_any(json, "function", export_site(call->place.function, call->place.line));
+        add_text_if_any(json, "module", export_layer_name(call->place.layer, call->place.module));
+    }
+    end_arguments(json);
+
+    const struct forward_slice *forward = call ? export_forward_of(process, call) : NULL;
+    if (!forward || !has_length(process, forward->start_ns, forward->end_ns) ||
+        !has_length(process, slice->start_ns, slice->end_ns))
         return;
-    struct event event = host_event(process, slice, "X");
+    write_arrow_end(process, (struct event){"s", .pid = event.pid, forward->tid, forward->start_ns}, "fwdbwd",
+                    slice->id);
+    event.type = "f";
+    write_arrow_end(process, event, "fwdbwd", slice->id);
+}
+
+static void write_placed_slice(struct exported_process *process, const struct host_slice *slice, struct event event)
+{
+    if (slice->function && strcmp(slice->category, "cuda") != 0)
+        return write_python_frame(process, slice, event);
+    if (slice->stack && slice->stack->domain == DOMAIN_OPERATOR)
+        return write_operator(process, slice, event);
     if (slice->function)
         event.category = text_starts_with(slice->text, "cuda") ? "cuda_runtime" : "cuda_driver";
-    else if (slice->stack && slice->stack->domain == DOMAIN_OPERATOR)
-        event.category = "cpu_op";
     yajl_gen json = begin_arguments(process, event);
     if (slice->function)
-        add_correlation(json, slice->id);
+        add_correlation(json, slice->id, slice->operator_id);
     else
         json_integer(json, "External id", (int64_t)slice->id);
     end_arguments(json);
+}
+
+/* The caller frees it. */
+static char *text_of_slice(struct exported_process *process, const struct host_slice *slice, struct event event)
+{
+    struct trace_file *file = file_of(process);
+    FILE *out = file->output.file;
+    yajl_gen json = file->json;
+    char *text = NULL;
+    size_t length;
+    if (!(file->output.file = open_memstream(&text, &length)))
+        fail("out of memory");
+    file->json = json_begin(file->output.file);
+    yajl_gen_config(file->json, yajl_gen_beautify, 0);
+    write_placed_slice(process, slice, event);
+    json_end(file->json);
+    if (fclose(file->output.file) != 0)
+        fail("out of memory");
+    file->output.file = out;
+    file->json = json;
+    return text;
+}
+
+static void release_held(const struct exported_process *process, struct host_thread *thread, size_t first)
+{
+    for (size_t i = first; i < thread->held.count; i++) {
+        fputs(thread->held.items[i].text, file_of(process)->output.file);
+        free(thread->held.items[i].text);
+    }
+    thread->held.count = first;
+}
+
+/* Slices end inside out. But of two that begin in one microsecond, TraceLens takes the first in the file for the outer
+ * one, and drops the other if that does not fit. */
+static void write_slice(struct exported_process *process, struct host_slice *slice)
+{
+    /* The readers take these for steps and collectives, of which the export writes its own. */
+    if (!slice->function && (text_starts_with(slice->text, "ProfilerStep") || text_starts_with(slice->text, "nccl:")))
+        return;
+    struct event event = host_event(process, slice, "X");
+    if (!slice->function && !slice->call)
+        return write_placed_slice(process, slice, event);
+    struct host_thread *thread = host_thread(process, slice->stack->thread->tid);
+    size_t first_inside = thread->held.count;
+    while (first_inside && thread->held.items[first_inside - 1].start_ns >= slice->start_ns)
+        first_inside--;
+    if (!slice->outer_ns || has_length(process, slice->outer_ns, slice->start_ns)) {
+        write_placed_slice(process, slice, event);
+        release_held(process, thread, first_inside);
+        return;
+    }
+    size_t inside = thread->held.count - first_inside;
+    ARRAY_EXTEND(&thread->held, thread->held.count + 1);
+    struct held_slice *place = &thread->held.items[first_inside];
+    memmove(place + 1, place, inside * sizeof *place);
+    *place = (struct held_slice){slice->start_ns, text_of_slice(process, slice, event)};
 }
 
 static void write_mark(struct exported_process *process, struct host_slice *instant)
@@ -313,7 +419,7 @@ static void write_collective_label(struct exported_process *process, const Pb__C
     char *name = text_format("nccl:%s", collective->operation);
     yajl_gen json = begin_arguments(process, (struct event){"X", "user_annotation", name, pid_of(process), launch->tid,
                                                             launch->start_ns, launch->end_ns});
-    json_integer(json, "External id", (int64_t)launch->id);
+    json_integer(json, "External id", (int64_t)(launch->operator_id ? launch->operator_id : launch->id));
     json_array(json, "Input Dims");
     json_array(json, NULL);
     json_integer(json, NULL, (int64_t)collective->bytes);
@@ -324,22 +430,6 @@ static void write_collective_label(struct exported_process *process, const Pb__C
     json_end_array(json);
     end_arguments(json);
     free(name);
-}
-
-static void write_arrow_end(struct exported_process *process, struct event event, uint64_t id)
-{
-    event.category = event.name = "ac2g";
-    yajl_gen json = begin_event(process, event);
-    json_integer(json, "id", (int64_t)id);
-    if (event.type[0] == 'f')
-        json_text(json, "bp", "e");
-    json_end_object(json);
-}
-
-static void add_text_if_any(yajl_gen json, const char *key, const char *text)
-{
-    if (text)
-        json_text(json, key, text);
 }
 
 static void write_operation(struct exported_process *process, const struct gpu_operation *operation,
@@ -356,7 +446,7 @@ static void write_operation(struct exported_process *process, const struct gpu_o
     yajl_gen json = begin_arguments(process, event);
     json_integer(json, "device", operation->device);
     json_integer(json, "stream", operation->stream);
-    add_correlation(json, launch ? launch->id : ++process->exporter->slice_ids);
+    add_correlation(json, launch ? launch->id : ++process->exporter->slice_ids, launch ? launch->operator_id : 0);
     if (export_operation_bytes(operation))
         json_integer(json, "bytes", (int64_t)export_operation_bytes(operation));
     if (operation->bytes && operation->end_ns > operation->start_ns)
@@ -368,13 +458,15 @@ static void write_operation(struct exported_process *process, const struct gpu_o
         kineto_describe_collective(json, operation, kineto->group_sizes);
     add_text_if_any(json, "phase", operation->launch ? PHASE_NAMES[operation->phase] : NULL);
     add_text_if_any(json, "function", export_launch_site(operation));
+    add_text_if_any(json, "module", export_layer_name(operation->layer, operation->module));
     end_arguments(json);
     if (!launch || launch->operations)
         return;
 
-    write_arrow_end(process, (struct event){"s", .pid = pid_of(process), launch->tid, launch->start_ns}, launch->id);
+    write_arrow_end(process, (struct event){"s", .pid = pid_of(process), launch->tid, launch->start_ns}, "ac2g",
+                    launch->id);
     event.type = "f";
-    write_arrow_end(process, event, launch->id);
+    write_arrow_end(process, event, "ac2g", launch->id);
     if (operation->collective)
         write_collective_label(process, operation->collective, launch);
 }
@@ -420,6 +512,8 @@ static void forget_threads(const struct exported_process *process)
     HASH_CLEAR(hh, threads->threads);
     for (struct host_thread *next; thread; thread = next) {
         next = thread->hh.next;
+        release_held(process, thread, 0);
+        ARRAY_FREE(&thread->held);
         nesting_check_free(&thread->nesting);
         free(thread);
     }

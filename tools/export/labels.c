@@ -1,5 +1,6 @@
 /* What the formats call things. */
 #include "collector/support/text.h"
+#include "collector/timeline/layers.h"
 #include "tools/export/export.h"
 
 const char *const GAP_TITLES[] = {
@@ -50,15 +51,25 @@ const char *export_frame_title(const struct name *name)
     return title = text_format("nn.Module: %s", name->module);
 }
 
-const char *export_launch_site(const struct gpu_operation *operation)
+const char *export_site(const struct name *function, uint32_t line)
 {
     static char *site;
-    const struct name *function = operation->function;
     if (!function)
         return NULL;
     free(site);
-    return site = text_format("%s (%s:%u)", function->text, basename(function->file),
-                              operation->line ? operation->line : function->line);
+    return site = text_format("%s (%s:%u)", function->text, basename(function->file), line ? line : function->line);
+}
+
+const char *export_launch_site(const struct gpu_operation *operation)
+{
+    return export_site(operation->function, operation->line);
+}
+
+const char *export_layer_name(const struct layer *layer, const struct name *module)
+{
+    if (layer)
+        return layer->path[0] ? layer->path : layer->class_name;
+    return module && module->module[0] ? module->module : NULL;
 }
 
 const char *export_native_stack(const struct thread_view *thread)

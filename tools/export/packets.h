@@ -8,7 +8,7 @@
 #include "proto/counters.h"
 
 enum {
-    MAX_ANNOTATIONS = 16
+    MAX_ANNOTATIONS = 20
 };
 
 struct annotation {

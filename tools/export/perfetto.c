@@ -1,6 +1,8 @@
 /* A group for each rank, with a track for each thread's frames and for each domain of its ranges. */
 #include "tools/export/perfetto.h"
 
+#include "collector/timeline/layers.h"
+#include "tools/export/operator_inputs.h"
 #include "tools/text/terminal.h"
 
 static uint64_t stack_track(struct exported_process *process, struct slice_stack *stack)
@@ -28,11 +30,30 @@ static struct slice slice_on_stack(struct exported_process *process, const struc
                           .name = given->function ? export_frame_title(given->function) : given->text};
 }
 
+static void begin_operator(struct exported_process *process, struct slice *slice, const struct open_operator *call)
+{
+    const struct operator_place *place = &call->place;
+    char *shapes = inputs_text(call->inputs, INPUTS_SHAPES), *dtypes = inputs_text(call->inputs, INPUTS_DTYPES);
+    slice_annotate(slice, "shapes", shapes);
+    slice_annotate(slice, "dtypes", dtypes);
+    slice_annotate(slice, call->is_backward ? "forward_function" : "function",
+                   export_site(place->function, place->line));
+    slice_annotate(slice, "module", place->module ? place->module->module : NULL);
+    slice_annotate(slice, "layer", place->layer ? place->layer->path : NULL);
+    if (call->sequence >= 0)
+        slice_annotate_number(slice, "sequence", call->sequence);
+    packets_slice_begin(packets_of(process), slice);
+    free(shapes);
+    free(dtypes);
+}
+
 static void slice_begins(struct exported_process *process, struct host_slice *given)
 {
     if (!given->stack)
         return;
     struct slice slice = slice_on_stack(process, given);
+    if (given->call)
+        return begin_operator(process, &slice, given->call);
     if (given->function) {
         slice_annotate(&slice, "file", given->function->file);
         slice_annotate_count(&slice, "line", given->function->line);

@@ -1,9 +1,14 @@
-/* The observers of a replay: frames and ranges become slices, and GPU operations find their launches' slices.
+/* The observers of a replay: frames, ranges and operators become slices, and GPU operations find their launches'
+ * slices.
  *
  * A slice is begun only when it, or one inside it, ends within the wanted time. By then all is known about it, and the
  * begins and ends of one stack still come in order of time. */
 #include "collector/support/text.h"
 #include "tools/export/export.h"
+
+enum {
+    MAX_FORWARDS = 1 << 17 /* an operator is known until one that is this much newer takes its place */
+};
 
 static struct exported_thread *exported_thread(struct exported_process *process, const struct thread_view *thread)
 {
@@ -109,12 +114,71 @@ static const struct argument *arguments_of(const struct thread_view *thread, con
     return frame->argument_count ? thread->arguments[frame - thread->frames].items : NULL;
 }
 
+const struct forward_slice *export_forward_of(const struct exported_process *process, const struct open_operator *node)
+{
+    const struct forward_slice *slot = process->forwards ? &process->forwards[node->forward % MAX_FORWARDS] : NULL;
+    return slot && node->forward && slot->number == node->forward ? slot : NULL;
+}
+
+static bool is_folded_away(const struct exported_process *process, const struct frame *frame)
+{
+    return process->exporter->plan.folds && (frame->context & FOLDED);
+}
+
+/* Returns the slice of the innermost, or NULL. */
+static struct host_slice *begin_open_operators(struct exported_process *process, const struct thread_view *thread)
+{
+    if (!thread->operator_count ||
+        (is_folded_away(process, thread->top) && !thread->operators[thread->operator_count - 1].seen))
+        return NULL;
+    struct slice_stack *stack = stack_of(process, thread, DOMAIN_OPERATOR);
+    size_t first = thread->operator_count;
+    while (first && !thread->operators[first - 1].seen)
+        first--;
+    for (struct open_operator *call = thread->operators + first;
+         call < thread->operators + thread->operator_count && call->start_ns < process->to_ns; call++) {
+        const struct forward_slice *forward = export_forward_of(process, call);
+        push(process, stack,
+             (struct host_slice){.category = export_domain_name(DOMAIN_OPERATOR),
+                                 .text = call->name->text,
+                                 .call = call,
+                                 .operator_name = call->name,
+                                 .operator_number = call->number,
+                                 .start_ns = shown_time(process, call->start_ns),
+                                 .operator_id = forward ? forward->id : 0,
+                                 .phase = call->phase})
+            ->call = NULL;
+        call->seen = true;
+    }
+    return stack->open.count ? &stack->open.items[stack->open.count - 1] : NULL;
+}
+
+static uint64_t later(uint64_t a_ns, uint64_t b_ns)
+{
+    return a_ns > b_ns ? a_ns : b_ns;
+}
+
+/* Among `frame` and those below it, and the first `operators`. */
+static uint64_t latest_start_by(const struct exported_process *process, const struct thread_view *thread,
+                                const struct frame *frame, size_t operators, uint64_t time_ns)
+{
+    while (frame > thread->frames && frame->entered_ns > time_ns)
+        frame--;
+    while (operators && thread->operators[operators - 1].start_ns > time_ns)
+        operators--;
+    uint64_t start_ns = later(frame > thread->frames ? frame->entered_ns : 0,
+                              operators ? thread->operators[operators - 1].start_ns : 0);
+    return start_ns ? shown_time(process, start_ns) : 0;
+}
+
 static void begin_frame(struct exported_process *process, const struct thread_view *thread, struct slice_stack *stack,
                         struct frame *frame)
 {
     const struct name *name = frame->name;
     uint64_t start_ns = shown_time(process, frame->entered_ns);
     change_phase(process, thread, tree_phase(frame), start_ns);
+    const struct host_slice *caller =
+        name->kind != PB__NAME_KIND__NAME_PYTHON ? begin_open_operators(process, thread) : NULL;
     const struct host_slice *slice =
         push(process, stack,
              (struct host_slice){.category = name_kind_of(name->kind)->category,
@@ -125,11 +189,16 @@ static void begin_frame(struct exported_process *process, const struct thread_vi
                                  .argument_count = frame->argument_count,
                                  .start_ns = start_ns,
                                  .launch = frame->launch,
+                                 .operator_id = caller ? caller->id : 0,
                                  .called_at_line = frame->line,
                                  .phase = tree_phase(frame)});
     if (frame->launch && start_ns == frame->entered_ns)
-        *launch_slot(process, frame->launch) = (struct launch_slice){
-            .launch = frame->launch, .id = slice->id, .start_ns = start_ns, .end_ns = start_ns, .tid = thread->tid};
+        *launch_slot(process, frame->launch) = (struct launch_slice){.launch = frame->launch,
+                                                                     .id = slice->id,
+                                                                     .start_ns = start_ns,
+                                                                     .end_ns = start_ns,
+                                                                     .operator_id = slice->operator_id,
+                                                                     .tid = thread->tid};
     frame->seen = true;
 }
 
@@ -153,16 +222,51 @@ static void frame_ends(void *context, const struct thread_view *thread)
     if (!top->seen && (is_folded || !is_wanted(process, top->entered_ns, thread->now)))
         return;
     struct slice_stack *stack = begin_open_frames(process, thread);
+    const struct host_slice *call = begin_open_operators(process, thread);
     if (stack->open.count) {
         struct host_slice *slice = &stack->open.items[stack->open.count - 1];
         slice->arguments = arguments_of(thread, top);
         slice->argument_count = top->argument_count;
-        slice->open_range_ns = thread->range_count ? thread->ranges[thread->range_count - 1].start_ns : 0;
+        slice->open_range_ns = later(thread->range_count ? thread->ranges[thread->range_count - 1].start_ns : 0,
+                                     call ? call->start_ns : 0);
+        slice->outer_ns = latest_start_by(process, thread, top - 1, thread->operator_count, top->entered_ns);
     }
     pop(process, stack, thread->now);
     change_phase(process, thread, tree_phase(top - 1), shown_time(process, thread->now));
     if (top->launch && launch_slot(process, top->launch)->launch == top->launch)
         launch_slot(process, top->launch)->end_ns = shown_time(process, thread->now);
+}
+
+static void remember_forward(struct exported_process *process, const struct thread_view *thread,
+                             const struct open_operator *call, const struct host_slice *slice)
+{
+    if (!process->forwards)
+        process->forwards = allocate(MAX_FORWARDS, sizeof *process->forwards);
+    process->forwards[call->number % MAX_FORWARDS] =
+        (struct forward_slice){call->number, slice->id, slice->start_ns, shown_time(process, thread->now), thread->tid};
+}
+
+/* Slices must nest, so any operators that are still open inside it are cut short. */
+static void operator_ends(void *context, const struct thread_view *thread, const struct open_operator *ended)
+{
+    struct exported_process *process = context;
+    if (!ended->seen && (is_folded_away(process, thread->top) || !is_wanted(process, ended->start_ns, thread->now)))
+        return;
+    if (!is_folded_away(process, thread->top) && thread->top->entered_ns < process->to_ns)
+        begin_open_frames(process, thread);
+    begin_open_operators(process, thread);
+    struct slice_stack *stack = stack_of(process, thread, DOMAIN_OPERATOR);
+    for (size_t index = thread->operator_count; index-- > (size_t)(ended - thread->operators) && stack->open.count;) {
+        const struct open_operator *call = &thread->operators[index];
+        struct host_slice *slice = &stack->open.items[stack->open.count - 1];
+        if (slice->operator_number != call->number)
+            continue;
+        slice->call = call;
+        slice->outer_ns = latest_start_by(process, thread, thread->top, index, call->start_ns);
+        if (call->sequence >= 0 && !call->is_node)
+            remember_forward(process, thread, call, slice);
+        pop(process, stack, thread->now);
+    }
 }
 
 static struct host_slice range_slice(const struct exported_process *process, const struct open_range *range)
@@ -266,6 +370,7 @@ struct timeline_observer export_observer(struct exported_process *process)
     return (struct timeline_observer){.context = process,
                                       .frame_ends = frame_ends,
                                       .range_ends = range_ends,
+                                      .operator_ends = operator_ends,
                                       .mark = mark,
                                       .records_dropped = records_dropped,
                                       .gpu_operation = gpu_operation,
@@ -275,7 +380,9 @@ struct timeline_observer export_observer(struct exported_process *process)
 void export_timeline_ends(struct exported_process *process)
 {
     free(process->launches);
+    free(process->forwards);
     process->launches = NULL;
+    process->forwards = NULL;
 }
 
 void export_threads_free(struct exported_process *process)

@@ -2,9 +2,11 @@
 #include <sqlite3.h>
 
 #include "collector/support/text.h"
+#include "collector/timeline/layers.h"
 #include "proto/fields.h"
 #include "tools/analysis/figures.h"
 #include "tools/export/export.h"
+#include "tools/export/operator_inputs.h"
 #include "tools/text/exit.h"
 #include "tools/text/output.h"
 #include "tools/text/terminal.h"
@@ -16,6 +18,7 @@ enum table {
     COLLECTIVES,
     COUNTERS,
     ARGUMENTS,
+    OPERATORS,
     TABLE_COUNT
 };
 
@@ -31,13 +34,17 @@ static const struct {
                           "category TEXT, name TEXT, file TEXT, line INT, module TEXT, phase TEXT"},
     [KERNELS] = {"kernels", "rank INT, step INT, start_ns INT, end_ns INT, duration_ns INT, category TEXT, name TEXT, "
                             "device INT, stream INT, bytes INT, graph INT, collective TEXT, launch_id INT, "
-                            "launch_ns INT, phase TEXT, function TEXT, file TEXT, line INT, module TEXT, label TEXT"},
+                            "launch_ns INT, phase TEXT, function TEXT, file TEXT, line INT, module TEXT, label TEXT, "
+                            "layer TEXT, operator TEXT, operator_id INT"},
     [COLLECTIVES] = {"collectives", "rank INT, step INT, start_ns INT, end_ns INT, duration_ns INT, operation TEXT, "
                                     "process_group TEXT, group_size INT, sequence INT, module TEXT, bytes INT, "
                                     "on_gpu INT, is_async INT, is_inferred INT, wait_ns INT, was_last INT, weight INT"},
     [COUNTERS] = {"counters", "rank INT, step INT, start_ns INT, end_ns INT, name TEXT, value INT"},
     /* With no type, so that a number and a text of digits each stay what they are. */
     [ARGUMENTS] = {"arguments", "slice_id INT, name TEXT, value"},
+    [OPERATORS] = {"operators", "rank INT, step INT, start_ns INT, end_ns INT, duration_ns INT, self_ns INT, "
+                                "id INTEGER PRIMARY KEY, name TEXT, shapes TEXT, dtypes TEXT, is_backward INT, "
+                                "forward_id INT, function TEXT, file TEXT, line INT, module TEXT, layer TEXT"},
 };
 
 struct database {
@@ -162,6 +169,37 @@ static void write_argument(struct database *database, uint64_t slice_id, const s
     insert(&row);
 }
 
+/* The model itself has an empty path, which is not NULL. */
+static void add_layer(struct table_row *row, const struct layer *layer)
+{
+    sqlite3_bind_text(row->insert, ++row->column, layer ? layer->path : NULL, -1, SQLITE_STATIC);
+}
+
+static void write_operator(struct exported_process *process, const struct host_slice *slice)
+{
+    const struct operator_place *place = &slice->call->place;
+    char *shapes = inputs_text(slice->call->inputs, INPUTS_SHAPES),
+         *dtypes = inputs_text(slice->call->inputs, INPUTS_DTYPES);
+    struct table_row row =
+        begin_row(process, OPERATORS, export_step(process, slice->start_ns), slice->start_ns, slice->end_ns);
+    add_number(&row, slice->end_ns - slice->start_ns);
+    add_number(&row, minus_or_zero(slice->end_ns - slice->start_ns, slice->children_ns));
+    add_number(&row, slice->id);
+    add_text(&row, slice->text);
+    add_text(&row, shapes);
+    add_text(&row, dtypes);
+    add_number(&row, slice->call->is_backward);
+    add_number_if(&row, slice->operator_id, slice->operator_id);
+    add_text(&row, place->function ? place->function->text : NULL);
+    add_text(&row, place->function ? place->function->file : NULL);
+    add_number_if(&row, place->function && place->line, place->line);
+    add_text(&row, place->module ? place->module->module : NULL);
+    add_layer(&row, place->layer);
+    insert(&row);
+    free(shapes);
+    free(dtypes);
+}
+
 static void write_slice(struct exported_process *process, struct host_slice *slice)
 {
     const struct exported_thread *thread = slice->stack ? slice->stack->thread : NULL;
@@ -182,10 +220,12 @@ static void write_slice(struct exported_process *process, struct host_slice *sli
     add_text(&row, function ? function->file : NULL);
     add_number_if(&row, function && function->line, function ? function->line : 0);
     add_text(&row, function ? function->module : NULL);
-    add_text(&row, function ? export_phase_name(slice->phase) : NULL);
+    add_text(&row, function || slice->call ? export_phase_name(slice->phase) : NULL);
     insert(&row);
     for (size_t i = 0; i < slice->argument_count; i++)
         write_argument(process->exporter->state, slice->id, &slice->arguments[i]);
+    if (slice->call)
+        write_operator(process, slice);
 }
 
 static void write_gap(struct exported_process *process, enum gap gap, uint64_t start_ns, uint64_t end_ns)
@@ -219,6 +259,9 @@ static void write_operation(struct exported_process *process, const struct gpu_o
     add_number_if(&row, function && operation->line, operation->line);
     add_text(&row, operation->module ? operation->module->module : NULL);
     add_text(&row, operation->range ? operation->range->text : NULL);
+    add_layer(&row, operation->layer);
+    add_text(&row, operation->operator_name ? operation->operator_name->text : NULL);
+    add_number_if(&row, launch && launch->operator_id, launch ? launch->operator_id : 0);
     insert(&row);
 }
 
@@ -272,7 +315,7 @@ static void end(struct exporter *exporter)
 const struct export_format FORMAT_SQLITE = {
     .name = "sqlite",
     .noun = "slice",
-    .advice = "Its tables are steps, slices, kernels, collectives, counters and arguments.",
+    .advice = "Its tables are steps, slices, operators, kernels, collectives, counters and arguments.",
     .max_slices = 10000000, /* about 2 GB */
     .begin = begin,
     .end = end,

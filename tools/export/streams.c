@@ -2,6 +2,7 @@
  *
  * A launch's slice must list an arrow for each of its operations, and those come later. So the survey notes the
  * launches that have more than one, as a graph's do. */
+#include "collector/timeline/layers.h"
 #include "tools/export/perfetto.h"
 #include "tools/text/terminal.h"
 
@@ -101,6 +102,8 @@ static void annotate(struct slice *slice, const struct exported_process *process
     const Pb__Collective *collective = operation->collective;
     slice_annotate(slice, "function", export_launch_site(operation));
     slice_annotate(slice, "module", operation->module ? operation->module->module : NULL);
+    slice_annotate(slice, "layer", operation->layer ? operation->layer->path : NULL);
+    slice_annotate(slice, "operator", operation->operator_name ? operation->operator_name->text : NULL);
     slice_annotate(slice, "range", operation->range ? operation->range->text : NULL);
     slice_annotate(slice, "phase", operation->launch ? PHASE_NAMES[operation->phase] : NULL);
     slice_annotate(slice, "launch", operation->launch ? NULL : "not recorded");

@@ -16,8 +16,7 @@ static const char *module_of(const struct operator_row *row)
     return row->layer && row->layer[0] ? row->layer : row->module;
 }
 
-/* For what is no tensor, torch.profiler's words. */
-static const char *dtype_text(const struct operator_input *input)
+const char *input_type_text(const struct operator_input *input)
 {
     return input->kind == INPUT_TENSOR    ? dtype_of(input->dtype).name
            : input->kind == INPUT_TENSORS ? "TensorList"
@@ -39,7 +38,7 @@ void write_operator_inputs(yajl_gen json, struct input_reader shapes)
     json_end_array(json);
     json_array(json, "dtypes");
     for (struct input_reader reader = shapes; input_read(&reader, &input);)
-        json_text(json, NULL, dtype_text(&input));
+        json_text(json, NULL, input_type_text(&input));
     json_end_array(json);
 }
 

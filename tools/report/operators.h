@@ -10,3 +10,6 @@ void write_operators_json(yajl_gen json, const struct report *report, size_t usu
 
 /* The keys `shapes` and `dtypes`. */
 void write_operator_inputs(yajl_gen json, struct input_reader shapes);
+
+/* A tensor's dtype. For what is no tensor, torch.profiler's words. */
+const char *input_type_text(const struct operator_input *input);
