@@ -299,7 +299,7 @@ static struct comparison *compare(struct sample before, struct sample after, str
     return all;
 }
 
-struct comparison *comparison_new(const struct job *before, const struct job *after, struct tolerance tolerance)
+static struct comparison *compare_jobs(const struct job *before, const struct job *after, struct tolerance tolerance)
 {
     struct rank_pair odd = find_odd_rank(before, after);
     if (odd.after) {
@@ -309,4 +309,11 @@ struct comparison *comparison_new(const struct job *before, const struct job *af
             return one;
     }
     return compare(sample_take(before, NULL), sample_take(after, NULL), tolerance);
+}
+
+struct comparison *comparison_new(const struct job *before, const struct job *after, struct tolerance tolerance)
+{
+    struct comparison *all = compare_jobs(before, after, tolerance);
+    all->operators = operators_compare(before, after, all->rank ? (int64_t)all->rank->number : -1);
+    return all;
 }

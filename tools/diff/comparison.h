@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "tools/diff/operators.h"
 #include "tools/diff/sample.h"
 
 enum verdict {
@@ -54,6 +55,7 @@ struct comparison {
     struct change step, phases[PHASE_COUNT];
     changes functions, kernels; /* the real ones first, each group by size */
     changes layers;             /* the same. Their time is that of functions or kernels again */
+    struct operator_changes operators;
     const struct change *cause; /* the one that does most for the verdict, or NULL */
 };
 

@@ -98,6 +98,7 @@ void comparison_write_json(const struct comparison *comparison, long top, FILE *
     write_list(json, "functions", &comparison->functions, top);
     write_list(json, "kernels", &comparison->kernels, top);
     write_list(json, "layers", &comparison->layers, top);
+    operator_changes_write_json(&comparison->operators, top < 0 ? USUAL_ROWS : top ? (size_t)top : SIZE_MAX, json);
     json_end_object(json);
     json_end(json);
 }

@@ -163,4 +163,6 @@ void comparison_write_text(const struct comparison *comparison, long top, FILE *
     write_list("Kernels", &comparison->kernels, top, out);
     bool are_on_gpu = comparison->layers.count && item_is_on_gpu(comparison->layers.items->item);
     write_list(are_on_gpu ? "Layers, forward on the GPU" : "Layers, forward", &comparison->layers, top, out);
+    if (top >= 0 || comparison->verdict != VERDICT_UNCHANGED)
+        operator_changes_write_text(&comparison->operators, top, out);
 }
