@@ -76,7 +76,7 @@ enum note_type {
     NOTE_MODULE,       /* identity. The outermost modules that the thread calls from now on are this one */
     NOTE_BATCH,        /* the module's identity, enum batch_flag bits, its input's sizes if it has a clear one. The
                         * innermost frame calls a module that has parameters, from outside any other */
-    NOTE_GPU_MODEL,    /* no numbers; the name of the device that ran the last kernel */
+    NOTE_GPU_MODEL,    /* no numbers; the name of the device that ran the first kernel */
     NOTE_BLOCK = 40,   /* enum block_arg. What a slot of the sampled blocks of tensor memory holds from now on */
     NOTE_RESERVE,      /* a pool, the bytes that torch has reserved on its device, all that the device has or 0 */
     NOTE_NO_MEMORY,    /* a pool, the bytes that it could not give, then for a device those allocated and reserved */

@@ -48,7 +48,8 @@ static struct operator_place place_among_frames(const struct thread *thread, uin
 }
 
 /* One of autograd's threads has no frames of its own, and stands where backward() was called. */
-static struct operator_place place_of_thread(const struct timeline *timeline, const struct thread *thread, uint32_t line)
+static struct operator_place place_of_thread(const struct timeline *timeline, const struct thread *thread,
+                                             uint32_t line)
 {
     const struct thread *caller = thread->autograd.is_foreign ? timeline->autograd.caller : NULL;
     struct operator_place outer = {0};
@@ -68,7 +69,8 @@ static void tie_node(struct timeline *timeline, struct thread *thread, struct op
                      struct open_operator *caller)
 {
     const struct forward_operator *forward = forward_slot(timeline, node);
-    bool is_known = forward->number && forward->sequence == node->sequence && forward->torch_thread == node->torch_thread;
+    bool is_known =
+        forward->number && forward->sequence == node->sequence && forward->torch_thread == node->torch_thread;
     node->forward = is_known ? forward->number : 0;
     node->place = is_known ? forward->place : place_of_thread(timeline, thread, 0);
     if (!caller || !caller->evaluates_node)
@@ -121,6 +123,7 @@ static void end_operator(struct timeline *timeline, struct thread *thread, size_
         caller->children_ns += total_ns;
     if (open->is_counted)
         count_call(timeline, open, caller, total_ns);
+    flops_operator_ends(timeline, thread, open);
     if (open->evaluates_node)
         layers_node_ends(timeline, thread);
     free((void *)open->inputs.next);
@@ -174,9 +177,10 @@ static void begin_operator(struct timeline *timeline, struct thread *thread, con
                          *caller = thread->operators.open.count > 1 ? open - 1 : NULL;
     *open = begun;
     uint32_t line = (uint16_t)note->args[OPERATOR_ARG_LINE];
-    open->place = caller ? place_among_frames(thread, line, caller->depth < thread->depth ? caller->depth : thread->depth,
-                                              caller->place)
-                         : place_of_thread(timeline, thread, line);
+    open->place = caller
+                      ? place_among_frames(thread, line, caller->depth < thread->depth ? caller->depth : thread->depth,
+                                           caller->place)
+                      : place_of_thread(timeline, thread, line);
     open->is_backward = open->is_node || (caller && caller->is_backward);
     if (caller)
         become_child(timeline, open, caller);
@@ -184,6 +188,7 @@ static void begin_operator(struct timeline *timeline, struct thread *thread, con
         begin_evaluation(timeline, thread, open);
     open->place.layer = layers_current(thread);
     open->phase = open->is_backward ? PHASE_BACKWARD : top_frame(thread)->phase;
+    flops_operator_begins(timeline, thread, open);
 
     /* An operator that makes no node bears the next one's number, so the last to bear it is the one. */
     if (open->sequence >= 0 && open->is_node)

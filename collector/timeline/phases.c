@@ -78,6 +78,7 @@ static void enter_model(struct timeline *timeline, struct thread *thread, struct
     struct stepper *stepper = &owner_of(thread)->stepper;
     if (phase == PHASE_BACKWARD) {
         beats_backward_begins(timeline, thread, frame);
+        batches_backward_begins(timeline, thread, frame);
         rollouts_training(thread, false);
         stepper->saw_training = stepper->has_trained = true;
         return;
@@ -189,6 +190,7 @@ static void enter_role(struct timeline *timeline, struct thread *thread, struct 
         break;
     case ROLE_COLLECTIVE:
         collectives_enter(timeline, thread, frame);
+        batches_collective_begins(timeline, frame, thread->collective.operation);
         begin_phase(frame, PHASE_COLLECTIVES, IN_COLLECTIVE);
         break;
     case ROLE_COLLECTIVE_WAIT:

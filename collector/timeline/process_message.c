@@ -36,6 +36,14 @@ static void describe_steps(const struct step_log *log, Pb__Process *process)
     process->has_side_threads = process->has_side_steps = process->has_side_steps_ns = log->side.steps != 0;
 }
 
+static Pb__Workload *describe_workload(const struct timeline *timeline, struct pool *pool)
+{
+    Pb__Workload *workload = pool_message(pool, &pb__workload__descriptor);
+    batches_describe(timeline, workload);
+    flops_describe(&timeline->flops, workload, pool);
+    return protobuf_c_message_get_packed_size(&workload->base) ? workload : NULL;
+}
+
 void timeline_describe(const struct timeline *timeline, Pb__Process *process, struct pool *pool)
 {
     PB_SET(process, events, timeline->events);
@@ -55,6 +63,7 @@ void timeline_describe(const struct timeline *timeline, Pb__Process *process, st
     process->losses = memcpy(pool_take(pool, 1, sizeof timeline->losses), timeline->losses, sizeof timeline->losses);
     describe_stages(&timeline->stages, process, pool);
     process->outside_steps = outside_steps_describe(timeline, pool);
+    process->workload = describe_workload(timeline, pool);
     trainings_describe(timeline, process, pool);
     gpu_describe(timeline, process, pool);
     inventory_describe(timeline, process, pool);

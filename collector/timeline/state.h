@@ -2,10 +2,12 @@
 #pragma once
 
 #include "collector/timeline/autograd.h"
+#include "collector/timeline/batches.h"
 #include "collector/timeline/collectives.h"
 #include "collector/timeline/ddp.h"
 #include "collector/timeline/deep_steps.h"
 #include "collector/timeline/exceptions.h"
+#include "collector/timeline/flops.h"
 #include "collector/timeline/graphs.h"
 #include "collector/timeline/held_windows.h"
 #include "collector/timeline/inventory.h"
@@ -61,6 +63,7 @@ struct thread {
     struct rounds rounds;
     struct rollouts rollouts;
     struct thread_operators operators;
+    struct counted_operator counted_operator;
 };
 
 /* For the store of detail. */
@@ -101,6 +104,8 @@ struct timeline {
     struct exceptions exceptions;
     struct collectives collectives;
     struct graphs graphs;
+    struct batches batches;
+    struct flops flops;
     struct passes autograd;
     struct deep_steps deep;
     struct operators_state operators;

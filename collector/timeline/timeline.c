@@ -31,6 +31,7 @@ static void step_may_have_ended(struct timeline *timeline, const struct thread *
     gpu_step_ends(timeline, now_ns);
     outside_steps_step_ends(timeline);
     inventory_step_ends(timeline);
+    batches_step_ends(&timeline->batches);
 }
 
 static void step_ended(struct timeline *timeline, const struct step_end *end)
@@ -58,14 +59,15 @@ static const struct step_events STEP_EVENTS = {.may_have_ended = step_may_have_e
 
 static void deep_turn_ended(struct timeline *timeline, uint64_t now_ns)
 {
-    (void)now_ns;
     operator_table_end_turn(timeline);
+    flops_turn_ended(timeline, now_ns);
     layers_turn_ends(timeline);
 }
 
 static void deep_turns_judged(struct timeline *timeline, struct deep_verdict verdict)
 {
     operator_table_judge(timeline, verdict);
+    flops_judged(timeline, verdict);
     layers_turns_are_judged(timeline, verdict.steps);
 }
 
@@ -376,7 +378,16 @@ __attribute__((noinline)) static bool apply_note(struct timeline *timeline, stru
     case NOTE_MARK:
         ranges_apply(timeline, thread, note);
         break;
+    case NOTE_BATCH:
+        batches_take(timeline, thread, note);
+        break;
+    case NOTE_GPU_MODEL:
+        flops_take_gpu_model(&timeline->flops, note);
+        break;
     case NOTE_LAUNCH:
+        flops_take_launch(timeline, note);
+        gpu_apply(timeline, thread, note);
+        break;
     case NOTE_GPU_OP:
     case NOTE_GPU_CLOCK:
     case NOTE_GPU_MEMORY:

@@ -4,7 +4,7 @@
 
 /* Each with its word, and the least and the most arguments that a rule gives it. */
 #define PROBE_KINDS(X)                                                                                                 \
-    X(PROBE_MODULE, "module", 1, 1)                   /* the nn.Module that is called */                               \
+    X(PROBE_MODULE, "module", 1, 3)                   /* the nn.Module that is called, its args and its kwargs */      \
     X(PROBE_PROFILER_ENTER, "profiler_enter", 1, 1)   /* a record_function, or torch's profiler */                     \
     X(PROBE_PROFILER_EXIT, "profiler_exit", 1, 1)     /* the same */                                                   \
     X(PROBE_YIELD_CUPTI, "yield_cupti", 0, 0)         /* another tool is about to subscribe */                         \

@@ -17,7 +17,7 @@ static const char *const NOTE_WORDS[NOTE_TYPE_COUNT] = {
     [NOTE_RANGE_START] = "start",   [NOTE_RANGE_END] = "end",         [NOTE_COLLECTIVE] = "collective",
     [NOTE_OPTIMIZER] = "optimizer", [NOTE_EXCEPTION] = "exception",   [NOTE_MODEL] = "model",
     [NOTE_COUNTER] = "counter",     [NOTE_HANDLE] = "handle",         [NOTE_DDP] = "reduces",
-    [NOTE_SAMPLE] = "sample",       [NOTE_MODULE] = "module",
+    [NOTE_SAMPLE] = "sample",       [NOTE_MODULE] = "module",         [NOTE_BATCH] = "input",
 };
 
 struct teller {

@@ -63,6 +63,7 @@ const LISTS = {
     CALLS_COLUMN, timeColumn("On GPU", rows, "gpu_ms"), timeColumn("Self", rows, "self_ms"),
     ...measured("Total", rows, (row) => row.total_ms, "var(--forward)"),
   ]],
+  operators: (rows) => ["Operators", operatorsRemark(), operatorColumns(rows)],
   stages: (rows) => ["Stages", "", [
     ["Stage", (row) => named(row.name), "wide"], ["Batches", (row) => number(row.batches)],
     ...measured("Total", rows, (row) => row.total_ms, "var(--forward)"),

@@ -87,6 +87,7 @@ function tiles() {
       columns.length > 1 ? `p50 ${duration(p50)}, p99 ${duration(p99)}` : ranks.length > 1 && "over all ranks"),
     wait > 0 && tile("Waiting for peers", duration(wait), `${percent(wait / step)} of a step, on average`),
     use.length > 0 && tile("GPU busy", percent(busyShare(use)), `computing for ${percent(use[0] / (sum(use) || 1))}`),
+    throughputTiles(tile),
     gpuBytes > 0 && tile(gpuBytesArePartial ? "GPU memory, at least" : "Peak GPU memory", bytes(gpuBytes),
       hostBytes > 0 && `${bytes(hostBytes)} on the host`),
     !gpuBytes && hostBytes > 0 && tile("Peak memory", bytes(hostBytes), "resident, in one rank"),
@@ -108,6 +109,7 @@ function notesSection() {
   const notes = [
     ...data.findings.filter((finding) => finding.is_aside).map((finding) => finding.lines.join(" ")),
     ...data.not_seen.map((line) => `Not seen: ${line}`),
+    ...throughputNotes(),
   ];
   return notes.length > 0 && section("notes", "Notes", null, make("ul", notes.map((note) => make("li", note))));
 }

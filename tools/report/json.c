@@ -8,6 +8,7 @@
 #include "tools/report/memory.h"
 #include "tools/report/operators.h"
 #include "tools/report/report.h"
+#include "tools/report/throughput.h"
 #include "tools/text/json.h"
 #include "tools/text/terminal.h"
 
@@ -471,6 +472,7 @@ void report_write_json_heading(yajl_gen json, const struct report *report)
     json_end_array(json);
     write_attempts(json, job);
     write_account(json, &report->account);
+    write_json_throughput(json, report);
 }
 
 void report_write_json_lists(yajl_gen json, const struct report *report)

@@ -236,6 +236,7 @@ struct report *report_new(const struct job *job, long top)
     if (report_shown_rank(report))
         report->operators = operators_of_rank(report_shown_rank(report));
     report->layers = layer_figures_of(job, report_shown_rank(report));
+    report->throughput = job_throughput(job, report->figures, report->devices);
     report->losses = job_losses(job); /* last, since a window may turn out to be damaged */
     report->collectives = job->collectives;
     return report;

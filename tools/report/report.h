@@ -9,6 +9,7 @@
 #include "tools/analysis/notes.h"
 #include "tools/analysis/operators.h"
 #include "tools/analysis/own_cost.h"
+#include "tools/analysis/throughput.h"
 #include "tools/findings/findings.h"
 #include "tools/text/json.h"
 
@@ -45,6 +46,7 @@ struct report {
     gpu_shares kernels, modules;
     uint64_t gpu_steps;   /* that their `in_steps` is of, summed over the ranks */
     device_list *devices; /* by index of rank */
+    struct throughput throughput;
     collective_table collectives;
     ARRAY(Pb__Stage *) stages; /* of the lowest selected rank */
 };

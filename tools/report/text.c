@@ -7,6 +7,7 @@
 
 #include "tools/report/attempts.h"
 #include "tools/report/memory.h"
+#include "tools/report/throughput.h"
 
 enum {
     WHOLE_FINDINGS = 3,
@@ -189,6 +190,7 @@ void report_write_text(const struct report *report, FILE *out)
     write_account(report, out);
     write_steps(report, out);
     fputc('\n', out);
+    write_throughput(report, out);
     write_code(report, out);
     write_layers_text(report, out);
     write_operators_text(report, out);

@@ -200,6 +200,7 @@ static const char *sparkline(const struct rank *rank)
     return line;
 }
 
+/* Samples and tokens are in the throughput. */
 static void write_counters(const struct rank_figures *figures, FILE *out)
 {
     const char *line = "";

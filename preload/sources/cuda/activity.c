@@ -5,6 +5,7 @@
 #include "preload/recorder/recorder.h"
 #include "preload/sources/cuda/callbacks.h"
 #include "preload/sources/cuda/clock.h"
+#include "preload/sources/cuda/device_name.h"
 #include "preload/sources/cuda/graphs.h"
 #include "preload/sources/cuda/library.h"
 #include "preload/sources/cuda/op_names.h"
@@ -49,6 +50,7 @@ static bool read_op(const uint32_t *record, struct gpu_op *op)
     if (*record == ACTIVITY_KERNEL) {
         const struct kernel_record *kernel = (const void *)record;
         *op = (struct gpu_op){.name = op_name_of_kernel(kernel->name), COMMON_FIELDS(kernel)};
+        device_name_see_kernel(kernel->device);
     } else if (*record == ACTIVITY_MEMCPY) {
         const struct copy_record *copy = (const void *)record;
         uint32_t name = op_name_of_copy(copy->copy_kind, copy->source_kind, copy->destination_kind);

@@ -8,6 +8,7 @@
 #include "preload/sources/cuda/buffers.h"
 #include "preload/sources/cuda/callbacks.h"
 #include "preload/sources/cuda/coverage.h"
+#include "preload/sources/cuda/device_name.h"
 #include "preload/sources/cuda/graphs.h"
 #include "preload/sources/cuda/library.h"
 #include "preload/sources/cuda/other_tool.h"
@@ -256,6 +257,7 @@ bool tracing_flush(void)
         coverage_resumes();
     note_horizon();
     report_forced_gap();
+    device_name_report();
     if (launch_last_queued)
         cuda_status_idle("kernels were launched, but no record of them has arrived");
 

@@ -25,6 +25,7 @@ struct known {
     uint64_t used_at; /* in calls of optimizers' steps */
     uint32_t model;   /* from 1; 0 if unknown */
     bool is_new;
+    struct module_traits traits; /* of a module */
     /* An optimizer's. */
     uint32_t earlier_models; /* when it was built */
     uint64_t steps;
@@ -234,22 +235,23 @@ static void tell_apart(struct writer *writer, const struct known *module)
     writer_note(writer, NOTE_MODULE, &(uint64_t){(uint64_t)(module - modules.items)}, 1, NULL, 0);
 }
 
-void models_module_is_called(struct writer *writer, py_object *module, const void *code)
+struct module_traits *models_module_is_called(struct writer *writer, py_object *module, const void *code)
 {
     uint32_t outer = writer->module_depth;
     if (writer->depth >= LIMIT_STACK_DEPTH || (outer < writer->depth && writer->frames[outer].identity == code))
-        return;
+        return NULL;
     writer->module_depth = writer->depth;
     struct known *known = find_or_add(&modules, module);
     if (!known)
-        return;
+        return NULL;
     tell_apart(writer, known);
     known->used_at = step_count;
     has_called_stranger |= !known->model;
-    if (known->model || !known->is_new)
-        return;
-    known->is_new = false;
-    look_for_new_model(writer, module);
+    if (!known->model && known->is_new) {
+        known->is_new = false;
+        look_for_new_model(writer, module);
+    }
+    return object_of(known) == module ? &known->traits : NULL;
 }
 
 uint32_t models_count(void)

@@ -3,9 +3,11 @@
 
 #include "preload/recorder/writer.h"
 #include "preload/sources/python/api.h"
+#include "preload/sources/python/batch_shape.h"
 
-/* Before the frame of a module's call is entered. `code` is that frame's. */
-void models_module_is_called(struct writer *writer, py_object *module, const void *code);
+/* Before the frame of a module's call is entered. `code` is that frame's. Returns a place for the module's traits if it
+ * is called from outside any other, and else NULL. */
+struct module_traits *models_module_is_called(struct writer *writer, py_object *module, const void *code);
 
 /* How many models have been found so far. */
 uint32_t models_count(void);

@@ -333,15 +333,19 @@ void probe_enter(struct writer *writer, struct open_frame entered, const py_fram
 
     struct saved_error saved = python_error_save();
     writer->in_hook = true;
+    struct module_traits *traits = NULL;
     if (probe->kind == PROBE_MODULE && argument) {
         entered.name = layer_name_of(writer, entered, argument);
-        models_module_is_called(writer, argument, entered.identity);
+        traits = models_module_is_called(writer, argument, entered.identity);
     }
     if (!actions->at_entry && actions->at_exit)
         entered.flags |= FRAME_PROBE_AT_EXIT;
     writer_enter(writer, entered);
     if (probe->kind == PROBE_MODULE && argument && writer->module_depth + 1 == writer->depth)
         turns_pass_begins(writer, argument);
+    if (traits && frames_top(writer))
+        batch_shape_note(writer, argument, traits, local_of(frame, probe->probed[1]),
+                         local_of(frame, probe->probed[2]));
     for (unsigned i = 0; i < probe->shown_count && frames_top(writer); i++)
         argument_record(writer, probe->shown_names[i], local_of(frame, probe->shown[i]));
     if (actions->at_entry && probe->kind != PROBE_MODULE && frames_top(writer))

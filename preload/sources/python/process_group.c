@@ -4,6 +4,7 @@
 
 #include "preload/recorder/identity.h"
 #include "preload/sources/python/layout.h"
+#include "preload/sources/python/tensors.h"
 #include "proto/os/count_of.h"
 
 /* A subclass written in Python could do anything in its methods. */
@@ -59,21 +60,10 @@ void process_group_expect(long long rank, long long size)
         identity_set_process_group((uint32_t)rank, (uint32_t)size);
 }
 
-/* Under a subclass or a mode of torch's, reading anything of a tensor would run the job's own code. */
-static bool is_plain_tensor(py_object *tensor)
-{
-    const char *type = tensor ? object_type_name(tensor) : "";
-    bool is_torchs =
-        (strcmp(type, "Tensor") == 0 || strcmp(type, "Parameter") == 0) &&
-        (python_is_instance_of(tensor, "torch._C.TensorBase") || python_is_instance_of(tensor, "torch._C._TensorBase"));
-    py_object *core = is_torchs ? python_loaded_module("torch._C") : NULL;
-    return core && python_take_integer(py.PyObject_CallMethod(core, "_has_torch_function_unary", "(O)", tensor)) == 0;
-}
-
 /* A sparse tensor answers questions about its storage with a C++ exception, which is slow. */
 static bool has_plain_storage(py_object *tensor)
 {
-    return is_plain_tensor(tensor) && python_take_integer(python_attribute(tensor, "is_sparse")) == 0;
+    return tensor_is_plain(tensor) && python_take_integer(python_attribute(tensor, "is_sparse")) == 0;
 }
 
 /* 0 if unknown. */
@@ -158,7 +148,7 @@ void process_group_describe_transfer(struct writer *writer, py_object *group, lo
     if (is_plain_group(group)) {
         if (peer < 0 && peer_in_group >= 0)
             peer = group == world ? peer_in_group : global_rank(group, peer_in_group);
-        bool is_on_gpu = is_plain_tensor(tensor) && python_take_integer(python_attribute(tensor, "is_cuda")) > 0;
+        bool is_on_gpu = tensor_is_plain(tensor) && python_take_integer(python_attribute(tensor, "is_cuda")) > 0;
         const uint64_t args[] = {0,        size_of(group), false, bytes_of(tensor), peer >= 0 ? (uint64_t)peer + 1 : 0,
                                  is_on_gpu};
         note_with_name(writer, NOTE_COLLECTIVE, args, 6, group);
