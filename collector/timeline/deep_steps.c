@@ -3,9 +3,9 @@
 #include <math.h>
 
 #include "collector/timeline/state.h"
+#include "proto/os/count_of.h"
 
-/* A turn that straddles two steps has the end of one and the start of the next, which need not be equally long. */
-static const double WHOLE_WITHIN = 0.25;
+static const double MOST = 0.75;
 
 enum {
     /* Operators make a step at most twice as long, so less of one than this changes it by a few percent. */
@@ -23,8 +23,9 @@ static void close_turn(struct timeline *timeline)
     closed->from_ns = closed->from_ns ? closed->from_ns : turn.from_ns;
     closed->to_ns = turn.to_ns;
     closed->in_steps_ns += turn.in_steps_ns;
-    closed->steps += turn.steps;
-    closed->updates += turn.updates;
+    closed->step_ends += turn.step_ends;
+    for (size_t beat = 0; beat < COUNT_OF(turn.beats); beat++)
+        closed->beats[beat] += turn.beats[beat];
     closed->is_flawed |= turn.is_flawed;
     closed->is_atypical |= turn.is_atypical;
     deep->running = (struct deep_stretch){0};
@@ -56,10 +57,13 @@ void deep_take_news(struct timeline *timeline, const struct thread *thread, uint
     deep->is_throughout = news == DEEP_THROUGHOUT;
 }
 
-void deep_count_update(struct deep_steps *deep)
+void deep_count_beat(struct timeline *timeline, const struct thread *thread, enum beat beat)
 {
-    deep->updates_in_step++;
-    deep->running.updates += deep_turn_is_running(deep);
+    struct deep_steps *deep = &timeline->deep;
+    if (!is_lead_thread(timeline, owner_of(thread)))
+        return;
+    deep->beats_in_step[beat]++;
+    deep->running.beats[beat] += deep_turn_is_running(deep);
 }
 
 void deep_note_dropped_records(struct deep_steps *deep)
@@ -80,32 +84,44 @@ static uint64_t add_step(struct deep_stretch *stretch, const struct ended_step *
     if (!shared_ns)
         return 0;
     stretch->in_steps_ns += shared_ns;
-    stretch->steps += (double)shared_ns / (double)length_ns;
+    stretch->step_ends += !stretch->to_ns || step->end_ns <= stretch->to_ns;
     stretch->is_atypical |= shared_ns > length_ns / SLOWED_FROM_SHARE &&
                             step->evaluation_ns + step->account.compile_ns > length_ns / ATYPICAL_FROM_SHARE;
     return shared_ns;
 }
 
-static uint32_t whole_steps(const struct timeline *timeline)
+/* By the strongest kind that the step has. */
+static bool has_beats_of_step(const struct deep_steps *deep)
+{
+    enum beat beat = BEAT_UPDATE;
+    while (beat && !deep->beats_in_step[beat])
+        beat--;
+    return deep->closed.beats[beat] >= deep->beats_in_step[beat];
+}
+
+/* Wherever in a step the loop's turns end, each holds as many ends of steps as it does steps. Times would not tell as
+ * well: a turn that straddles two has the end of one and the start of the next, and either may have been held up. */
+static uint32_t whole_steps(const struct timeline *timeline, const struct ended_step *last)
 {
     const struct deep_steps *deep = &timeline->deep;
     const struct deep_stretch *closed = &deep->closed;
-    double steps = round(closed->steps);
-    bool is_whole = fabs(closed->steps - steps) <= WHOLE_WITHIN && !closed->skipped_ns &&
-                    (double)closed->in_steps_ns >= (1 - WHOLE_WITHIN) * (double)(closed->to_ns - closed->from_ns) &&
-                    closed->updates >= deep->updates_in_step;
-    return is_whole && !closed->is_flawed && deep->thread == timeline->steps.thread ? (uint32_t)steps : 0;
+    double in_steps_ns = (double)closed->in_steps_ns;
+    if (closed->is_flawed || closed->skipped_ns || deep->thread != timeline->steps.thread || !has_beats_of_step(deep) ||
+        in_steps_ns < MOST * (double)(closed->to_ns - closed->from_ns))
+        return 0;
+    /* The very first turn begins within its step. */
+    return closed->step_ends ? closed->step_ends : in_steps_ns >= MOST * (double)(last->end_ns - last->start_ns);
 }
 
-static void judge_closed_turns(struct timeline *timeline, uint32_t step)
+static void judge_closed_turns(struct timeline *timeline, const struct ended_step *step)
 {
     struct deep_steps *deep = &timeline->deep;
-    struct deep_verdict verdict = {whole_steps(timeline), deep->closed.is_atypical};
+    struct deep_verdict verdict = {whole_steps(timeline, step), deep->closed.is_atypical};
     /* A training's first step is its warm-up. */
     bool has_better = deep->typical_step > steps_first_of_training(timeline);
     verdict.steps = verdict.is_atypical && has_better ? 0 : verdict.steps;
     *(verdict.steps ? &deep->has_kept : &deep->has_dropped) = true;
-    deep->typical_step = verdict.steps && !verdict.is_atypical ? step : deep->typical_step;
+    deep->typical_step = verdict.steps && !verdict.is_atypical ? step->index : deep->typical_step;
     judge(timeline, verdict);
 }
 
@@ -126,13 +142,13 @@ bool deep_step_ends(struct timeline *timeline, const struct ended_step *step, ui
     }
     uint64_t deep_ns = add_step(&deep->closed, step) + add_step(&deep->running, step);
     if (deep->closed.from_ns && deep->closed.to_ns <= step->end_ns)
-        judge_closed_turns(timeline, step->index);
+        judge_closed_turns(timeline, step);
     if (!deep->closed.from_ns && deep->running.to_ns && deep->running.to_ns <= step->end_ns) {
         deep->has_dropped = true;
         close_turn(timeline);
         judge(timeline, (struct deep_verdict){0});
     }
-    deep->updates_in_step = 0;
+    memset(deep->beats_in_step, 0, sizeof deep->beats_in_step);
     return deep_ns > (step->end_ns - step->start_ns) / SLOWED_FROM_SHARE;
 }
 

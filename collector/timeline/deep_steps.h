@@ -6,19 +6,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "collector/timeline/steps.h"
 #include "proto/record.h"
-
-struct ended_step;
-struct thread;
-struct timeline;
 
 /* One deep turn, or several that wait for the same step to end. */
 struct deep_stretch {
     uint64_t from_ns, to_ns; /* the first is 0 if there is none, and the second while it goes on */
     uint64_t skipped_ns;     /* between its turns */
     uint64_t in_steps_ns;    /* of those that have ended */
-    double steps;            /* the sum of its shares of them */
-    uint32_t updates;
+    uint32_t step_ends;      /* that lie in it */
+    uint32_t beats[BEAT_UPDATE + 1];
     bool is_flawed;   /* records were dropped, or the job cut it short */
     bool is_atypical; /* it holds evaluation or compilation */
 };
@@ -29,9 +26,9 @@ struct deep_steps {
     const struct thread *thread;
     bool is_throughout;
     bool has_kept, has_dropped;
-    uint32_t typical_step;    /* the last that counted and was not atypical, or 0 */
-    uint32_t updates_in_step; /* calls of optimizers */
-    uint32_t window_edges;    /* that were made to keep deep steps apart */
+    uint32_t typical_step; /* the last that counted and was not atypical, or 0 */
+    uint32_t beats_in_step[BEAT_UPDATE + 1];
+    uint32_t window_edges; /* that were made to keep deep steps apart */
 };
 
 /* What has become of the closed turns. */
@@ -54,7 +51,8 @@ static inline bool deep_turn_is_running(const struct deep_steps *deep)
 }
 
 void deep_take_news(struct timeline *timeline, const struct thread *thread, uint64_t news);
-void deep_count_update(struct deep_steps *deep);
+/* After the beat has had its chance to end a step. */
+void deep_count_beat(struct timeline *timeline, const struct thread *thread, enum beat beat);
 void deep_note_dropped_records(struct deep_steps *deep);
 
 /* Returns whether enough of the step was deep to have slowed it. */

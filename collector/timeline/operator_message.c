@@ -74,7 +74,8 @@ static uint32_t shapes_number(struct describing *describing, const struct table_
     return reference->number;
 }
 
-#define SET_UNLESS_ZERO(message, field, value) ((message)->field = (value), (message)->has_##field = (message)->field != 0)
+#define SET_UNLESS_ZERO(message, field, value)                                                                         \
+    ((message)->field = (value), (message)->has_##field = (message)->field != 0)
 
 static void add_row(struct describing *describing, const struct table_row *row, struct operator_sums sums)
 {
@@ -96,8 +97,8 @@ static void add_row(struct describing *describing, const struct table_row *row, 
         PB_SET(&describing->message, unplaced_calls, describing->message.unplaced_calls + sums.calls);
 }
 
-void window_operators_describe(const struct timeline *timeline, const struct window_operators *kept,
-                               Pb__Window *window, struct pool *pool)
+void window_operators_describe(const struct timeline *timeline, const struct window_operators *kept, Pb__Window *window,
+                               struct pool *pool)
 {
     enum {
         NAMES_IN_ROW = 3

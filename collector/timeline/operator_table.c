@@ -13,7 +13,8 @@ struct whole_key {
     uint8_t shapes[LIMIT_INPUT_BYTES];
 };
 
-_Static_assert(offsetof(struct table_row, shapes) - offsetof(struct table_row, key) == offsetof(struct whole_key, shapes),
+_Static_assert(offsetof(struct table_row, shapes) - offsetof(struct table_row, key) ==
+                   offsetof(struct whole_key, shapes),
                "a row's key and its shapes are hashed as one");
 
 static struct operator_table *table_of(struct timeline *timeline)
@@ -104,7 +105,8 @@ static const struct table_row *linked_row(const struct operator_table *table, st
 static struct window_operators *window_of_turn(const struct windows *windows, uint32_t turn)
 {
     for (size_t i = 0; i <= windows->held.count; i++) {
-        struct window_operators *kept = (i < windows->held.count ? windows->held.items[i].bounds : windows->open).operators;
+        struct window_operators *kept =
+            (i < windows->held.count ? windows->held.items[i].bounds : windows->open).operators;
         if (kept && kept->first_turn <= turn && turn <= kept->last_turn)
             return kept;
     }
@@ -118,8 +120,9 @@ void operator_table_add_kernel(struct timeline *timeline, struct operator_link l
     if (!link.counts || !linked_row(table, link) || table->running_turn - link.turn >= REMEMBERED_TURNS)
         return;
     bool is_judged = link.turn < table->first_closed_turn;
-    struct window_operators *kept =
-        is_judged && table->was_kept[link.turn % REMEMBERED_TURNS] ? window_of_turn(&timeline->windows, link.turn) : NULL;
+    struct window_operators *kept = is_judged && table->was_kept[link.turn % REMEMBERED_TURNS]
+                                        ? window_of_turn(&timeline->windows, link.turn)
+                                        : NULL;
     if (is_judged && !kept)
         return;
     struct whole_key wanted;

@@ -37,6 +37,6 @@ void operator_table_free(struct operator_table *table);
 
 /* What one window has kept. Both take NULL. */
 struct window_operators;
-void window_operators_describe(const struct timeline *timeline, const struct window_operators *kept,
-                               Pb__Window *window, struct pool *pool);
+void window_operators_describe(const struct timeline *timeline, const struct window_operators *kept, Pb__Window *window,
+                               struct pool *pool);
 void window_operators_free(struct window_operators *kept);

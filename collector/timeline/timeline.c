@@ -423,7 +423,7 @@ __attribute__((noinline)) static bool apply_note(struct timeline *timeline, stru
             !graphs_capture_optimizer(timeline, note->args[0])) {
             trainings_model_steps(timeline, thread, note->args[1], note->args[2]);
             beats_optimizer_begins(timeline, thread, note->args[0]);
-            deep_count_update(&timeline->deep);
+            deep_count_beat(timeline, thread, BEAT_UPDATE);
         }
         break;
     case NOTE_OPERATOR:

@@ -59,7 +59,8 @@ static void borrow_host_times(struct step *step, const struct step *usual)
     for (int phase = 0; phase < PHASE_COUNT; phase++) {
         uint64_t *ns = &step->phases_ns[phase], usual_ns = scaled(usual->phases_ns[phase], from, to);
         if (phase == PHASE_OTHER)
-            *ns -= plain_other_ns(step) - outside_model_ns(plain_other_ns(step), scaled(plain_other_ns(usual), from, to));
+            *ns -=
+                plain_other_ns(step) - outside_model_ns(plain_other_ns(step), scaled(plain_other_ns(usual), from, to));
         else if (phase == PHASE_DATA)
             *ns = outside_model_ns(*ns, usual_ns);
         else if (phase != PHASE_GC)

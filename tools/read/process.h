@@ -73,7 +73,7 @@ struct process {
     ARRAY(struct time_range) pauses; /* those that figures per step leave out */
     bool sets_deep_steps_aside;
     double deep_excess_ns[ACTIVITY_COUNT]; /* what those took beyond the times that they have been given */
-    bool has_gpu_gaps;               /* some step may lack GPU data */
+    bool has_gpu_gaps;                     /* some step may lack GPU data */
 
     /* The reader's own. */
     struct resolution resolution;

@@ -55,7 +55,8 @@ struct torch_callback {
     uint8_t spare[91];
 };
 
-/* Room for an at::StepCallbacks, which begins with a c10::SmallVector, or for an at::RecordFunction, which holds one. */
+/* Room for an at::StepCallbacks, which begins with a c10::SmallVector, or for an at::RecordFunction, which holds one.
+ */
 union torch_object {
     struct {
         struct callback_pair *pairs;

@@ -141,7 +141,8 @@ static bool is_registered(struct callback_pair pair, uint8_t scope)
 {
     union torch_object list = {.bytes = {0}};
     torch.list_callbacks(&list, scope);
-    size_t place = find_only(&list, LARGEST_RECORD, &pair, sizeof pair), first = (uintptr_t)list.pairs - (uintptr_t)&list;
+    size_t place = find_only(&list, LARGEST_RECORD, &pair, sizeof pair),
+           first = (uintptr_t)list.pairs - (uintptr_t)&list;
     return place && first <= place && (place - first) / sizeof pair + 1 == list.pair_count && find_thread(&list, scope);
 }
 

@@ -1,16 +1,20 @@
 """Loops whose operators torch.profiler also counts. usage: operator_jobs.py LOOP
 
-Prints as JSON what torch.profiler's table has for one late step: each name, its shapes and its calls.
+Prints as JSON what torch.profiler's table has for a late step: each name, its shapes and its calls.
 """
 
+import contextlib
 import json
+import statistics
 import sys
+from collections import Counter
 
 import torch
 from torch import nn
+from torch.profiler import ProfilerActivity, profile
 from torch.utils.checkpoint import checkpoint
 
-STEPS = 6
+PLAIN_STEPS, PROFILED_STEPS = 4, 3
 
 
 class Halved(torch.autograd.Function):
@@ -99,17 +103,23 @@ def inferring(model):
     return step
 
 
+def table_of(profiled):
+    rows = [row for row in profiled.key_averages(group_by_input_shape=True) if not row.key.startswith("Optimizer.")]
+    return Counter({(row.key, json.dumps(row.input_shapes)): row.count for row in rows})
+
+
 def main(loop):
     torch.manual_seed(0)
     step = globals()[loop](Network())
-    profile = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True)
-    for number in range(STEPS + 1):
-        if number == STEPS:
-            profile.start()
-        step()
-    profile.stop()
-    rows = profile.key_averages(group_by_input_shape=True)
-    print(json.dumps([(row.key, row.input_shapes, row.count) for row in rows if not row.key.startswith("Optimizer.")]))
+    profiles = [contextlib.nullcontext()] * PLAIN_STEPS
+    profiles += [profile(activities=[ProfilerActivity.CPU], record_shapes=True) for _ in range(PROFILED_STEPS)]
+    for each in profiles:
+        with each:
+            step()
+    # torch 2.2 nests operators by times in whole microseconds, and so now and then counts an overload twice.
+    tables = [table_of(each) for each in profiles[PLAIN_STEPS:]]
+    counts = {key: statistics.median(table[key] for table in tables) for key in sum(tables, Counter())}
+    print(json.dumps([(name, json.loads(shapes), count) for (name, shapes), count in counts.items() if count]))
 
 
 main(sys.argv[1])

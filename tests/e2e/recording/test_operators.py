@@ -77,10 +77,13 @@ def test_torch_profiler_sees_the_same_during_a_deep_step(session, name):
     assert ours(session.report()) == calls_by_shapes(json.loads(bare.stdout))
 
 
-NEWER = SMALL + """
+NEWER = (
+    SMALL
+    + """
     torch.__version__ = "2.99.0+cpu"
     print([step() for _ in range(12)])
 """
+)
 
 
 @pytest.mark.long

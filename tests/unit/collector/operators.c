@@ -24,7 +24,8 @@ static uint64_t now_us;
 
 static void begin_story(void)
 {
-    static const char *const TEXTS[] = {"linear", "mm", "sum", "autograd::engine::evaluate_function", "node", "accumulate"};
+    static const char *const TEXTS[] = {"linear", "mm",        "sum", "autograd::engine::evaluate_function",
+                                        "node",   "accumulate"};
     story_begin(&story);
     now_us = 0;
     for (uint32_t i = 0; i < COUNT_OF(TEXTS); i++) {
@@ -242,7 +243,7 @@ static void around_the_turn(void)
     static unsigned calls;
     if (calls)
         one_product();
-    now_us += STEP_US / 2;
+    now_us += calls ? 9 * STEP_US / 10 : STEP_US / 5;
     tell_news(calls ? DEEP_ENDS : DEEP_BEGINS);
     if (!calls++)
         call_for(1, (struct call){.name = SUM});

@@ -17,8 +17,8 @@ static void mark_turn(struct writer *thread, uint64_t turns)
     snprintf(told + strlen(told), sizeof told - strlen(told), "%d", (int)turns);
 }
 
-/* A capital is an optimizer's update, `b` a backward pass, `+` a new optimizer, and another letter a module's call. Gives
- * the same, with each turn's number where it begins. */
+/* A capital is an optimizer's update, `b` a backward pass, `+` a new optimizer, and another letter a module's call.
+ * Gives the same, with each turn's number where it begins. */
 static const char *turns_of(const char *loop)
 {
     static const char IDENTITIES[128];
@@ -52,7 +52,8 @@ START_TEST(a_turn_ends_when_every_optimizer_has_stepped)
 
 START_TEST(one_that_has_stopped_is_waited_for_only_so_long)
 {
-    ck_assert_str_eq(turns_of("+bABbAbAbAbAbAbAbAbAbAbAbAbAbAbAbAbAbAbA"), "+bA1BbAbAbAbAbAbAbAbAbAbAbAbAbAbAbAbAbA2bA3");
+    ck_assert_str_eq(turns_of("+bABbAbAbAbAbAbAbAbAbAbAbAbAbAbAbAbAbAbA"),
+                     "+bA1BbAbAbAbAbAbAbAbAbAbAbAbAbAbAbAbAbA2bA3");
 }
 
 START_TEST(with_no_optimizer_it_is_a_backward_pass_or_a_module_that_comes_again)

@@ -63,9 +63,19 @@ START_TEST(words_are_taken_as_typed)
 START_TEST(a_bad_value_keeps_the_default_and_is_named_once)
 {
     static char *const bad[] = {
-        "LIBPROF=maybe",        "LIBPROF_OVERFLOW=block", "LIBPROF_TRACE=python,rocm", "LIBPROF_TRACE=,",
-        "LIBPROF_MAX_DISK=-1G", "LIBPROF_MAX_DISK=G",     "LIBPROF_MAX_DISK=1e9",      "LIBPROF_MAX_DISK=99999999T",
-        "LIBPROF_HANG=1.2.3",   "LIBPROF_HANG=3 ages", "LIBPROF_DEEP=-1", "LIBPROF_DEEP=0.5", "LIBPROF_DEEP=99999999999",
+        "LIBPROF=maybe",
+        "LIBPROF_OVERFLOW=block",
+        "LIBPROF_TRACE=python,rocm",
+        "LIBPROF_TRACE=,",
+        "LIBPROF_MAX_DISK=-1G",
+        "LIBPROF_MAX_DISK=G",
+        "LIBPROF_MAX_DISK=1e9",
+        "LIBPROF_MAX_DISK=99999999T",
+        "LIBPROF_HANG=1.2.3",
+        "LIBPROF_HANG=3 ages",
+        "LIBPROF_DEEP=-1",
+        "LIBPROF_DEEP=0.5",
+        "LIBPROF_DEEP=99999999999",
     };
     unsigned default_sources = READ("LIBPROF=on")->sources;
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
