@@ -6,8 +6,7 @@
 #include "collector/timeline/state.h"
 
 enum {
-    /* Handlers and wrappers lie between a failed allocation and the moment that its exception leaves the user's code.
-     */
+    /* A job that still allocates so long after a failure has got over it. */
     SAME_FAILURE_WITHIN_S = 5
 };
 
@@ -124,6 +123,7 @@ static void take_block(struct timeline *timeline, const struct thread *thread, c
         block->layer_holder = layer ? holder_for(pool, (struct holder_key){.layer = layer}) : HOLDER_NONE;
     }
     book(pool, block, block->bytes);
+    pool->allocated_ns = block->bytes ? thread->now : pool->allocated_ns;
     if (told_total || !pool->has_exact_total)
         set_total(timeline, thread, index, told_total ? told_total - 1 : pool->sampled_bytes);
 }
@@ -169,7 +169,7 @@ static void take_exception(struct timeline *timeline, const struct thread *threa
         struct inventory_pool *pool = timeline->inventory->pools[index];
         if (!pool || (index == HOST_POOL) != (shortage == SHORTAGE_HOST_MEMORY))
             continue;
-        if (pool->has_failed && minus_or_zero(thread->now, pool->failure.time_ns) < SAME_FAILURE_WITHIN_S * NS_PER_S)
+        if (pool->has_failed && pool->allocated_ns < pool->failure.time_ns + SAME_FAILURE_WITHIN_S * NS_PER_S)
             return;
         fullest = !fullest || pool->now.bytes > fullest->now.bytes ? pool : fullest;
     }

@@ -43,6 +43,7 @@ struct inventory_pool {
     bool is_at_peak; /* `peak` is yet to be copied from `now`, which is put off until a block is freed */
     bool has_exact_total, has_failed;
     uint64_t sampled_bytes, capacity_bytes, requested_bytes, crowded_bytes;
+    uint64_t allocated_ns; /* when it last gave a block */
     ARRAY(struct holder *) holders;
     struct holder *table;
     uint32_t line_count, layer_count;

@@ -36,11 +36,14 @@ def out_of_memory(machine):
     errors = [abs(ours[line] / size - 1) for line, size in theirs.items() if size >= LEAST_SHARE * whole]
     detail = f"{len(errors)} lines, off by {max(errors):.1%} at most; the total by {held['bytes'] / whole - 1:.1%}"
     yield judged("the lines that held a full device", max(errors) <= TOLERANCE and not held["fragmented"], detail)
-    parameters = theirs[line_with("nn.Linear(")]
-    expected = {"parameters": parameters, "optimizer": 2 * parameters}
+    expected = {"parameters": theirs[line_with("nn.Linear(")], "optimizer": theirs[line_with("optimizer.step()")]}
     holds = all(abs(held["kinds"][kind] / size - 1) <= TOLERANCE for kind, size in expected.items())
-    yield judged("the same by kind", holds, ", ".join(f"{kind} {size >> 20} MiB" for kind, size in held["kinds"].items()))
-    yield judged("the line that filled it", finding.get("line") == line_with("kept.append(model("), finding["text"][-200:])
+    yield judged(
+        "the same by kind", holds, ", ".join(f"{kind} {size >> 20} MiB" for kind, size in held["kinds"].items())
+    )
+    yield judged(
+        "the line that filled it", finding.get("line") == line_with("kept.append(model("), finding["text"][-200:]
+    )
 
 
 def fragmentation(machine):

@@ -7,7 +7,17 @@ from gpu_jobs import SOURCE_TESTS
 from harness import ROOT
 
 Note = collections.namedtuple("Note", "ns ring type args text")
-TYPES = re.findall(r"^ +NOTE_(\w+),", (ROOT / "proto" / "record.h").read_text(), re.MULTILINE)
+
+
+def note_types():
+    types, number = {}, -1
+    for name, given in re.findall(r"^ +NOTE_(\w+)(?: = (\d+))?,", (ROOT / "proto" / "record.h").read_text(), re.M):
+        number = int(given) if given else number + 1
+        types[number] = name
+    return types
+
+
+TYPES = note_types()
 
 
 def read_notes(session, *types):

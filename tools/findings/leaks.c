@@ -114,9 +114,11 @@ static struct leak device_leak(const struct rank *rank, bool has_run_out)
     return leak;
 }
 
-/* Blocks from before the recording are unknown, so tensors that merely replace them seem to pile up. */
 static bool process_has_grown_too(const struct rank *rank, struct growth tensors)
 {
+    /* Blocks from before an attach are unknown, so tensors that merely replace them seem to pile up. */
+    if (rank->process->info->attached)
+        return rank_growth(rank, COUNTER_PRIVATE_BYTES, LEAST_TENSORS).per_step >= tensors.per_step / 2;
     struct step first = process_step(rank->process, tensors.first_step),
                 last = process_step(rank->process, tensors.last_step);
     uint64_t resident = minus_or_zero(last.resident_bytes, first.resident_bytes),

@@ -48,19 +48,20 @@ def hold(step):
         kept.append(b"x" * 6 * MIB)
     elif mode == "descriptors":
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-        kept.extend(os.pipe() for _ in range(3))
+        kept.extend(os.pipe() for _ in range(4))
     elif mode == "healthy":
-        kept.extend(torch.ones(MIB) for _ in range(step < 30))
+        kept.extend(torch.ones(MIB) for _ in range(step < 25))
         hand_to_thread([torch.ones(MIB), torch.ones(MIB).share_memory_()])
     elif mode == "endless":
         kept.append(torch.ones(MIB // 4))
         del kept[:-100]
-        fork_and_allocate()
+        if step % 10 == 0:
+            fork_and_allocate()
 
 
 model = Net()
 optimizer = torch.optim.Adam(model.parameters())
-for step in range(10**6 if mode == "endless" else 50):
+for step in range(10**6 if mode == "endless" else 40):
     optimizer.zero_grad()
     model(torch.ones(4, 1024)).sum().backward()
     optimizer.step()

@@ -43,8 +43,8 @@ def test_a_filled_cache_and_blocks_that_other_threads_free_are_no_leak(session):
     report = session.report()
     assert memory_findings(report) == []
     host, counters = report["memory"]["host"], report["ranks"][0]["counters"]
-    assert (host["lines"][0]["line"], host["lines"][0]["bytes"]) == (line_of(JOB, "step < 30"), 120 * MIB)
-    assert counters["host_tensor_bytes"] == pytest.approx((120 + 4 * 12) * MIB, rel=0.01)
+    assert (host["lines"][0]["line"], host["lines"][0]["bytes"]) == (line_of(JOB, "step < 25"), 100 * MIB)
+    assert counters["host_tensor_bytes"] == pytest.approx((100 + 4 * 12) * MIB, rel=0.01)
     assert host["peak_bytes"] < host["private_bytes"] < host["limit_bytes"] and host["descriptors"] > 3
     assert report["memory"]["device"] is None
 
@@ -67,7 +67,7 @@ def test_growth_outside_tensors_is_told_as_that(session):
 @pytest.mark.long
 def test_descriptors_that_run_out_have_their_rate_and_kind(session):
     finding = only_finding(session, "descriptors", code=1)
-    assert finding["evidence"]["growth"]["per_step"] == pytest.approx(6, rel=0.2)
+    assert finding["evidence"]["growth"]["per_step"] == pytest.approx(8, rel=0.2)
     assert finding["evidence"]["growth"]["limit"] == 256 and "Most are pipes" in finding["text"]
 
 
