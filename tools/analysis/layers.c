@@ -2,17 +2,16 @@
 
 #include <math.h>
 
-#include "tools/analysis/figures.h"
 #include "tools/analysis/profile.h"
 
 enum {
-    FEWEST_ALIKE = 3,
+    FEWEST_ALIKE = 4,
     ALIKE_PER_ODD = 4,
     FIRST_WARM_STEP = 2 /* the earliest deep step may be the only one, and lies in what other figures leave out */
 };
 
-/* An odd layer takes so many times as long as its like, and the difference is this share of all forward passes. */
-static const double ODD_RATIO = 1.5, ODD_SHARE = 0.03;
+/* An odd layer takes so many times as long as its like, and the difference is this share of a step. */
+static const double ODD_RATIO = 1.5, ODD_SHARE = 0.01;
 
 /* One part of one layer, over the windows. */
 struct part_sum {
@@ -93,17 +92,35 @@ static int compare_sums(const void *first, const void *second)
     return a && b ? compare_layers(a, b) : COMPARE(a == NULL, b == NULL);
 }
 
-static bool keep_gpu_busy(const struct layer_figures *figures, const part_sums *sums)
+/* Where the GPU sets the pace, the host waits in whichever launch finds the queue full. */
+static bool keep_gpu_busy(const struct layer_figures *figures, const part_sums *sums,
+                          const struct rank_figures *of_steps)
 {
     double host_ns = 0, gpu_ns = 0;
     ARRAY_EACH (sum, sums) {
         host_ns += sum->symbol && sum->symbol->line == LAYER_FORWARD ? sum->self_ns : 0;
         gpu_ns += sum->symbol && sum->symbol->line == LAYER_FORWARD_GPU ? sum->self_ns : 0;
     }
-    return figures->gpu_steps && gpu_ns / (double)figures->gpu_steps > host_ns / (double)figures->steps / 2;
+    return figures->gpu_steps && gpu_ns > 0 &&
+           (gpu_busy_ns(&of_steps->gpu_in_steps) > of_steps->gpu_steps * of_steps->mean_ns / 2 ||
+            gpu_ns / (double)figures->gpu_steps > host_ns / (double)figures->steps / 2);
 }
 
-static void add_part(const struct layer_figures *figures, struct layer_row *row, const struct part_sum *sum)
+/* Deep steps are slower than the others, and no part may be larger than its whole. */
+static void fit_backward(const struct layer_figures *figures, part_sums *sums, double phase_ns)
+{
+    double all_ns = 0, most_ns = phase_ns * (double)figures->deep_steps;
+    ARRAY_EACH (sum, sums)
+        all_ns += sum->symbol && sum->symbol->line == LAYER_BACKWARD ? sum->self_ns : 0;
+    ARRAY_EACH (sum, sums) {
+        if (all_ns > most_ns && sum->symbol && sum->symbol->line == LAYER_BACKWARD) {
+            sum->total_ns *= most_ns / all_ns;
+            sum->self_ns *= most_ns / all_ns;
+        }
+    }
+}
+
+static void add_part(struct layer_figures *figures, struct layer_row *row, const struct part_sum *sum)
 {
     const uint64_t covered[LAYER_PART_COUNT] = {[LAYER_FORWARD] = figures->steps,
                                                 [LAYER_BACKWARD] = figures->deep_steps,
@@ -119,6 +136,7 @@ static void add_part(const struct layer_figures *figures, struct layer_row *row,
     if (figures->are_on_gpu != (part == LAYER_FORWARD_GPU || part == LAYER_BACKWARD_GPU))
         return;
     row->cost_ns += row->self_ns[part];
+    figures->cost_ns += row->self_ns[part];
     /* One pause of the machine must not make a layer odd. */
     if (part == LAYER_FORWARD || part == LAYER_FORWARD_GPU)
         row->steady_ns = sum->slowest_steps < steps ? (sum->total_ns - sum->slowest_ns) / (steps - sum->slowest_steps)
@@ -183,18 +201,13 @@ static void add_row(struct layer_row *sum, const struct layer_row *row)
     }
 }
 
-static void find_odd_layers(struct layer_figures *figures)
+static void find_odd_layers(struct layer_figures *figures, double step_ns)
 {
     struct layer_row *rows = figures->rows.items;
-    double forward_ns = 0;
-    ARRAY_EACH (row, &figures->rows) {
-        forward_ns += row->self_ns[figures->are_on_gpu ? LAYER_FORWARD_GPU : LAYER_FORWARD];
-        figures->cost_ns += row->cost_ns;
-    }
     for (size_t first = 0, end = 0; first < figures->rows.count; first = end) {
         while (end < figures->rows.count && layer_patterns_compare(&rows[first].is, &rows[end].is) == 0)
             end++;
-        find_odd(rows + first, end - first, ODD_SHARE * forward_ns);
+        find_odd(rows + first, end - first, ODD_SHARE * step_ns);
     }
     ARRAY_EACH (odd, &figures->rows)
         for (struct layer_row *row = rows; odd->is_odd && row < rows + figures->rows.count; row++)
@@ -202,7 +215,7 @@ static void find_odd_layers(struct layer_figures *figures)
                                   layer_path_is_within(row->is.path, odd->is.path);
 }
 
-static void fold(struct layer_figures *figures)
+static void fold(struct layer_figures *figures, double step_ns)
 {
     ARRAY(struct layer_identity *) identities = {0};
     ARRAY_EACH (row, &figures->rows)
@@ -210,7 +223,7 @@ static void fold(struct layer_figures *figures)
     layer_patterns_find(identities.items, identities.count);
     ARRAY_FREE(&identities);
     ARRAY_SORT(&figures->rows, compare_patterns);
-    find_odd_layers(figures);
+    find_odd_layers(figures, step_ns);
     ARRAY_EACH (row, &figures->rows) {
         struct layer_row *last = figures->folded.count ? &figures->folded.items[figures->folded.count - 1] : NULL;
         if (last && !row->is_odd && layer_patterns_compare(&last->is, &row->is) == 0)
@@ -222,16 +235,18 @@ static void fold(struct layer_figures *figures)
     ARRAY_SORT(&figures->folded, compare_costs);
 }
 
-struct layer_figures layer_figures_of(const struct job *job, const struct rank *rank)
+struct layer_figures layer_figures_of(const struct job *job, const struct rank *rank,
+                                      const struct rank_figures *of_steps)
 {
     struct layer_figures figures = {.rank = rank};
-    if (!rank || rank->end_step <= rank->first_step)
+    if (rank->end_step <= rank->first_step)
         return figures;
     part_sums sums = add_windows(job, &figures);
     if (figures.steps) {
-        figures.are_on_gpu = keep_gpu_busy(&figures, &sums);
+        figures.are_on_gpu = keep_gpu_busy(&figures, &sums, of_steps);
+        fit_backward(&figures, &sums, of_steps->phases_ns[PHASE_BACKWARD]);
         add_rows(&figures, &sums);
-        fold(&figures);
+        fold(&figures, of_steps->mean_ns);
     }
     ARRAY_FREE(&sums);
     return figures;

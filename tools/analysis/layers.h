@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collector/format/layer_part.h"
+#include "tools/analysis/figures.h"
 #include "tools/analysis/layer_patterns.h"
 #include "tools/analysis/operators.h"
 
@@ -31,8 +32,9 @@ struct layer_figures {
     layer_rows folded; /* a row for each set of like layers, and one for each odd one */
 };
 
-/* In the rank's selected steps. `rank` may be NULL. */
-struct layer_figures layer_figures_of(const struct job *job, const struct rank *rank);
+/* In the rank's selected steps. */
+struct layer_figures layer_figures_of(const struct job *job, const struct rank *rank,
+                                      const struct rank_figures *of_steps);
 void layer_figures_free(struct layer_figures *figures);
 
 /* The costliest of the forward pass in a layer or under it, or NULL. */

@@ -233,9 +233,11 @@ struct report *report_new(const struct job *job, long top)
     choose_focus(report);
     add_profile(report);
     add_focused_figures(report);
-    if (report_shown_rank(report))
-        report->operators = operators_of_rank(report_shown_rank(report));
-    report->layers = layer_figures_of(job, report_shown_rank(report));
+    const struct rank *shown = report_shown_rank(report);
+    if (shown) {
+        report->operators = operators_of_rank(shown);
+        report->layers = layer_figures_of(job, shown, &report->figures[shown - job->ranks.items]);
+    }
     report->throughput = job_throughput(job, report->figures, report->devices);
     report->losses = job_losses(job); /* last, since a window may turn out to be damaged */
     report->collectives = job->collectives;
