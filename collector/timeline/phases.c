@@ -78,11 +78,8 @@ static void enter_model(struct timeline *timeline, struct thread *thread, struct
     struct stepper *stepper = &owner_of(thread)->stepper;
     if (phase == PHASE_BACKWARD) {
         beats_backward_begins(timeline, thread, frame);
-<<<<<<< HEAD
         batches_backward_begins(timeline, thread, frame);
-=======
         deep_count_beat(timeline, thread, BEAT_BACKWARD);
->>>>>>> aaa8ae4 (Judge a deep turn by the ends of steps and the beats in it, which no delay changes)
         rollouts_training(thread, false);
         stepper->saw_training = stepper->has_trained = true;
         return;
