@@ -134,7 +134,9 @@ def check_activities(report, rows):
         threads = [steps[max(1, rank["warmup_steps"]) :] for steps in _steps_by_thread(rows, rank["rank"])]
         steps = [step for steps in threads for step in steps]
         if steps:
-            amiss += [f"rank {rank['rank']}: {words}" for words in _check_step(rank, steps)]
+            # As for the count, the report may be of one thread.
+            of_step = min((_check_step(rank, some) for some in (steps, *threads) if some), key=len)
+            amiss += [f"rank {rank['rank']}: {words}" for words in of_step]
             timed.update({label: ms / len(threads) for label, ms in _total(steps).items()})
     timed.update(_total(row["ms"] for row in rows if not row["is_step"] and "idle" not in row["ms"]))
     timed = {label: ms / len(report["ranks"]) for label, ms in timed.items()}
