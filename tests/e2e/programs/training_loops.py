@@ -4,14 +4,12 @@ usage: training_loops.py NAME...
 """
 
 import importlib
-import os
-import sys
 import tempfile
 import time
-import traceback
 
 import torch
 import torch._dynamo  # noqa: F401 - the optimizers import it, which takes seconds in each child otherwise
+from as_ranks import run_named
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
@@ -282,22 +280,5 @@ def hugging_face_trainer():
         transformers.Trainer(Model(4, 1), arguments, train_dataset=rows, eval_dataset=rows).train()
 
 
-def main():
-    failed = False
-    for rank, name in enumerate(sys.argv[1:]):
-        if name in ("lightning", "accelerate"):
-            importlib.import_module(name)
-        if not os.fork():
-            os.environ["PMI_RANK"] = str(rank)
-            try:
-                globals()[name]()
-            except Exception:
-                traceback.print_exc()
-                os._exit(1)
-            os._exit(0)
-        failed |= os.wait()[1] != 0
-    sys.exit(failed)
-
-
 if __name__ == "__main__":
-    main()
+    run_named(globals(), packages=("lightning", "accelerate"))

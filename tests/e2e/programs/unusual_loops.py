@@ -7,15 +7,13 @@ usage: unusual_loops.py NAME...
 import concurrent.futures
 import copy
 import itertools
-import os
 import queue
-import sys
 import threading
 import time
-import traceback
 
 import torch
 import torch._dynamo  # noqa: F401 - the optimizers import it, which takes seconds in each child otherwise
+from as_ranks import run_named
 from torch import nn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
@@ -324,20 +322,5 @@ def hugging_face_generate():
         model.generate(torch.ones(1, 2, dtype=torch.long), min_new_tokens=3, max_new_tokens=3, pad_token_id=0)
 
 
-def main():
-    failed = False
-    for rank, name in enumerate(sys.argv[1:]):
-        if not os.fork():
-            os.environ["PMI_RANK"] = str(rank)
-            try:
-                globals()[name]()
-            except Exception:
-                traceback.print_exc()
-                os._exit(1)
-            os._exit(0)
-        failed |= os.wait()[1] != 0
-    sys.exit(failed)
-
-
 if __name__ == "__main__":
-    main()
+    run_named(globals())
