@@ -245,11 +245,42 @@ struct pattern series_change(const struct series *series, double least)
     return best.gain > 0 && is_clear(series, best.pattern, least) ? best.pattern : (struct pattern){0};
 }
 
-struct patterns series_patterns(const struct series *series, double least)
+static struct series without_box(const struct series *series, struct pattern box)
+{
+    struct series rest = {0};
+    size_t place = 0;
+    ARRAY_EACH (piece, &series->pieces) {
+        series_add(&rest, piece->value - (place >= box.first && place < box.end ? box.height : 0), piece->count);
+        place += piece->count;
+    }
+    return rest;
+}
+
+/* Each box raises the other's base and hides it in the spread, so they are fitted in turns. */
+static bool fit_two_boxes(const struct series *series, double least, struct pattern boxes[2])
+{
+    struct fit ramp = fit_ramp(series), first = fit_box(series), fit = first;
+    bool are_clear[2] = {false, false};
+    boxes[0] = first.pattern;
+    for (int turn = 1; turn < 5 && fit.gain > 0; turn++) {
+        struct series rest = without_box(series, boxes[!(turn % 2)]);
+        fit = fit_box(&rest);
+        boxes[turn % 2] = fit.pattern;
+        are_clear[turn % 2] = fit.gain > 0 && is_clear(&rest, fit.pattern, least);
+        series_free(&rest);
+    }
+    return are_clear[0] && are_clear[1] && first.gain > ramp.gain;
+}
+
+static struct patterns take_apart(const struct series *series, double least, bool may_change_twice)
 {
     struct patterns patterns = {0};
     struct series excess = {0}, level = take_spikes(series, least, &excess);
-    struct pattern change = patterns.parts[PATTERN_CHANGE] = series_change(&level, least);
+    struct pattern *changes = &patterns.parts[PATTERN_CHANGE];
+    if (!may_change_twice || level.count < 4 * REACH || !fit_two_boxes(&level, least, changes)) {
+        changes[0] = series_change(&level, least);
+        changes[1] = (struct pattern){0};
+    }
     double usual = series_mean(&level, 0, level.count), rest = series_mean(series, 0, series->count);
     for (int class = 0; class < 2; class ++) {
         patterns.spikes[class] = take_class(&excess);
@@ -258,12 +289,22 @@ struct patterns series_patterns(const struct series *series, double least)
         spikes->base = usual;
         rest -= spikes->total / fmax((double)series->count, 1);
     }
-    rest -= change.total / fmax((double)series->count, 1);
+    rest -= (changes[0].total + changes[1].total) / fmax((double)series->count, 1);
     patterns.parts[PATTERN_STEADY] = (struct pattern){
         .shape = SHAPE_STEADY, .end = series->count, .height = rest, .total = rest * (double)series->count};
     series_free(&excess);
     series_free(&level);
     return patterns;
+}
+
+struct patterns series_patterns(const struct series *series, double least)
+{
+    return take_apart(series, least, false);
+}
+
+struct patterns series_patterns_in_full(const struct series *series, double least)
+{
+    return take_apart(series, least, true);
 }
 
 void patterns_free(struct patterns *patterns)

@@ -32,6 +32,7 @@ struct pattern {
 enum pattern_part {
     PATTERN_STEADY,
     PATTERN_CHANGE,
+    PATTERN_SECOND_CHANGE,
     PATTERN_HIGH_SPIKES,
     PATTERN_LOW_SPIKES,
     PATTERN_COUNT
@@ -51,6 +52,8 @@ struct patterns {
 
 /* `least` is the smallest rise that matters. It takes time by the piece. */
 struct patterns series_patterns(const struct series *series, double least);
+/* The same, but the level may change twice, as when it has two episodes. */
+struct patterns series_patterns_in_full(const struct series *series, double least);
 void patterns_free(struct patterns *patterns);
 
 /* What one part adds to the steps from `first` up to `end`, in all. */

@@ -20,7 +20,7 @@ static double mean_step_ns(const struct subject *subject, struct step_range step
 
 static struct patterns patterns_of(const struct subject *subject, struct series series)
 {
-    struct patterns patterns = series_patterns(&series, fmax(0.05 * subject->step_ns, 0.5 * NS_PER_MS));
+    struct patterns patterns = series_patterns_in_full(&series, fmax(0.05 * subject->step_ns, 0.5 * NS_PER_MS));
     series_free(&series);
     return patterns;
 }
@@ -90,18 +90,37 @@ static enum pattern_part leading_part(const struct patterns *patterns, const dou
     return leader == PATTERN_STEADY && has_doubled ? PATTERN_CHANGE : leader;
 }
 
+/* A cost that has both changes lasts from the first one's beginning to the last one's end. */
+static struct pattern span_of_changes(const struct patterns *patterns, const double *totals_ns,
+                                      enum pattern_part leader)
+{
+    enum pattern_part lesser = leader == PATTERN_CHANGE ? PATTERN_SECOND_CHANGE : PATTERN_CHANGE;
+    struct pattern span = patterns->parts[leader], other = patterns->parts[lesser];
+    span.total = totals_ns[leader];
+    if (!other.shape || totals_ns[lesser] < totals_ns[leader] / 4)
+        return span;
+    span.first = other.first < span.first ? other.first : span.first;
+    span.end = other.end > span.end ? other.end : span.end;
+    span.total += totals_ns[lesser];
+    span.shape = span.end < patterns->parts[PATTERN_STEADY].end ? SHAPE_EPISODE
+                 : span.first                                   ? SHAPE_SINCE
+                                                                : SHAPE_STEADY;
+    return span;
+}
+
 /* `totals_ns` is how much of each part counts. */
 static struct cost cost_of_parts(const struct subject *subject, const struct patterns *patterns,
                                  const double *totals_ns)
 {
     enum pattern_part leader = leading_part(patterns, totals_ns);
-    struct pattern change = patterns->parts[PATTERN_CHANGE];
+    bool is_change = leader == PATTERN_CHANGE || leader == PATTERN_SECOND_CHANGE;
+    struct pattern change = is_change ? span_of_changes(patterns, totals_ns, leader) : (struct pattern){0};
     double steady_ns = totals_ns[PATTERN_STEADY] / steps_in(subject);
-    if (leader == PATTERN_CHANGE &&
-        rise_is_machines(subject, change, steady_ns,
-                         steady_ns + totals_ns[leader] / (double)(change.end - change.first)))
+    if (is_change &&
+        rise_is_machines(subject, change, steady_ns, steady_ns + change.total / (double)(change.end - change.first)))
         leader = PATTERN_STEADY;
-    struct cost cost = {.pattern = patterns->parts[leader], .steps = subject->steps};
+    struct cost cost = {.pattern = is_change && leader != PATTERN_STEADY ? change : patterns->parts[leader],
+                        .steps = subject->steps};
     size_t first = 0, end = step_count(subject->steps);
     if (cost.pattern.shape != SHAPE_ONCE) {
         first = cost.pattern.first;

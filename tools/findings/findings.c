@@ -34,6 +34,14 @@ static const struct detector *detector_of(const struct finding *finding)
     return ROWS[finding->repeats ? finding->repeats : finding->kind].detector;
 }
 
+/* A slowdown tells of one change, and its line may have had another before. Nobody can say where growth began. */
+static bool began_earlier(const struct finding *candidate, const struct finding *other)
+{
+    return other->kind == FINDING_SLOWDOWN && candidate->since_step >= 0 &&
+           candidate->since_step + SAME_ONSET_STEPS < other->since_step && other->shape != SHAPE_GROWING &&
+           candidate->shape != SHAPE_GROWING;
+}
+
 static bool suppresses(const struct finding *other, const struct finding *candidate)
 {
     const struct kind_row *row = &ROWS[candidate->kind];
@@ -50,6 +58,7 @@ static bool suppresses(const struct finding *other, const struct finding *candid
     case IF_SAME_LINE:
         return other->function && candidate->function && strcmp(other->function, candidate->function) == 0 &&
                strcmp(other->file, candidate->file) == 0 && other->line == candidate->line &&
+               !began_earlier(candidate, other) &&
                other->cost_ns >= candidate->cost_ns / (other->kind == FINDING_GC ? 1 : 3);
     default:
         return false;

@@ -65,6 +65,20 @@ START_TEST(a_steady_and_a_periodic_line_are_told_apart)
 }
 END_TEST
 
+START_TEST(an_activity_may_change_twice)
+{
+    struct sketch *job = lone_job(0);
+    sketch_work(job, (struct work){LOG, PHASE_LOGGING, .ms = 90, .from = 20, .to = 40});
+    sketch_work(job, (struct work){LOG, PHASE_LOGGING, .ms = 90, .from = 70, .to = 90});
+    ck_assert_str_eq(verdict(), "overhead rank 0 step 20 log train.py:8; slowdown rank 0 step 70 log train.py:8");
+    ck_assert_int_eq(found(0)->until_step, 90);
+    sketch_work(job = lone_job(0), (struct work){"read (data.py:3)", PHASE_DATA, .ms = 80, .from = 20, .to = 40});
+    sketch_work(job, (struct work){"decode (data.py:9)", PHASE_DATA, .ms = 90, .from = 70});
+    ck_assert_str_eq(verdict(), "input rank 0 step 70 decode data.py:9; input rank 0 step 20 read data.py:3");
+    ck_assert_int_eq(found(1)->until_step, 40);
+}
+END_TEST
+
 START_TEST(a_line_that_sleeps_inside_goodput_is_none)
 {
     static const char REWARD[] = "train (train.py:13) > generate (site-packages/trl/grpo.py:9) > reward (train.py:6)";
@@ -269,6 +283,7 @@ TEST_GROUP(waste)
     tcase_add_test(tests, logging_on_all_ranks_names_none);
     tcase_add_test(tests, a_straggler_is_not_told_again);
     ADD_FOR_EACH_LENGTH(tests, a_steady_and_a_periodic_line_are_told_apart);
+    tcase_add_test(tests, an_activity_may_change_twice);
     tcase_add_test(tests, a_line_that_sleeps_inside_goodput_is_none);
     tcase_add_test(tests, a_metric_that_is_most_of_an_evaluation_is_none_of_its_work);
     tcase_add_test(tests, the_standard_library_inside_the_model_is_found_under_any_line);
