@@ -180,7 +180,8 @@ static void say_source(const struct memory_evidence *evidence, struct finding *f
                     leak->largest->kind ? memory_kind_text(leak->largest->kind) : "tensors",
                     memory_place_text(leak->place));
     if (leak->place && leak->largest->place && leak->place != leak->largest->place)
-        finding_say(finding, "Below that line, most are made in %s.", memory_place_text(leak->largest->place));
+        finding_say(finding, "Below that line, the largest part is made in %s.",
+                    memory_place_text(leak->largest->place));
     if (leak->outside_per_step > 0)
         finding_say(finding,
                     "In all, the process grew by %s a step. The rest is outside tensors, or in gaps between them.",
