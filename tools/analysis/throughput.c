@@ -202,11 +202,12 @@ static struct rate rank_mfu(const struct rank *rank, const struct step_arithmeti
     if (mfu > 1)
         return unknown(
             "more was counted than the GPU can do, as when attention is masked or a step does not wait for it");
-    return (struct rate){
-        mfu,
-        phrase("the FLOPs of a step over its time, against a dense peak of %sFLOP/s on %s%s%s",
-               phrase_scaled(rated / seconds_at_peak), busy_devices > 1 ? phrase("each of %.0f ", busy_devices) : "",
-               model, step->flops[PRECISION_FLOAT32] > 0 ? ". That of float32 is TF32's, if the GPU has it" : "")};
+    return (struct rate){mfu, phrase("the FLOPs of a step over its time, against a dense peak of %sFLOP/s on %s%s%s",
+                                     phrase_scaled(rated / seconds_at_peak),
+                                     busy_devices > 1 ? phrase("each of %.0f ", busy_devices) : "", model,
+                                     step->flops[PRECISION_FLOAT32] > NEGLIGIBLE * step->total
+                                         ? ". That of float32 is TF32's, if the GPU has it"
+                                         : "")};
 }
 
 static const char *flops_method(const struct step_arithmetic *step)

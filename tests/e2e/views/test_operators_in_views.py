@@ -200,9 +200,13 @@ def test_on_the_rig_every_kernel_has_its_operator_and_backward_ones_their_layers
     environment("venv")
     session.run(sys.executable, PROGRAM, "transformer", "autocast", env=rig.variables())
     events = export(session, "--steps", "2")
-    launcher = {event["args"].get("correlation"): around for event, around in call_tree(events)}
+    launches = {event["args"].get("correlation"): (event, around) for event, around in call_tree(events)}
+    operators = {event["args"]["External id"]: event for event in events if event.get("cat") == "cpu_op"}
     kernels = [event["args"] for event in events if event.get("cat") == "kernel"]
-    assert all(launcher[kernel["correlation"]]["args"]["External id"] == kernel["External id"] for kernel in kernels)
+    for kernel in kernels:
+        (launch, around), operator = launches[kernel["correlation"]], operators[kernel["External id"]]
+        # Only a simulated launch is so short that it can fall on its operator's end.
+        assert around is operator or launch["ts"] == operator["ts"] + operator["dur"]
     loss = f"passes (known_arithmetic.py:{line_of(PROGRAM, 'loss = model')})"
     backward = [kernel for kernel in kernels if kernel["phase"] == "backward"]
     assert len(backward) > 50 and {kernel["function"] for kernel in backward if "module" not in kernel} <= {loss}
