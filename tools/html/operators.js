@@ -29,9 +29,7 @@ function operatorColumns(rows) {
     ["Operator", (row) => named(row.name, operatorInputs(row)), "wide"],
     rows.some((row) => row.module || row.file) && ["In", operatorPlace, "left.optional"],
     ["Calls", (row) => number(row.calls), "optional"],
-    isOnGpu && ["On the host", (row) => duration(row.self_ms), "optional"],
-    ...(isOnGpu
-      ? measured("On GPU", rows, (row) => row.gpu_ms, "var(--compute)")
-      : measured("Self", rows, (row) => row.self_ms, "var(--forward)")),
+    isOnGpu && timeColumn("On the host", rows, "self_ms"), timeColumn("On GPU", rows, "gpu_ms"),
+    ...measured(isOnGpu ? "Longer one" : "Self", rows, (row) => Math.max(row.self_ms, row.gpu_ms), "var(--forward)"),
   ];
 }

@@ -22,7 +22,7 @@ function throughputTiles(tile) {
   return [
     tokens && tile(`Tokens a second${tokens.whose}`, tokens.text, samples && `in ${samples.text} samples`),
     samples && !tokens && tile(`Samples a second${samples.whose}`, samples.text),
-    mfu > 0 && tile(`MFU${atLeast}`, percent(mfu), `${ofStep} a step, ${dtype}`),
+    mfu > 0 && tile(`MFU${atLeast}`, mfu < 0.0005 ? "< 0.1 %" : percent(mfu), `${ofStep} a step, ${dtype}`),
     ofStep && !mfu && tile(`Arithmetic${atLeast}`, ofStep, data.rank_count > 1 ? "a step and rank" : "a step"),
   ];
 }

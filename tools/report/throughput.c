@@ -29,8 +29,9 @@ const char *throughput_summary(const struct report *report)
         line = with_part(line, phrase("%s%sFLOP a step%s", at_least, phrase_scaled(all->flops.value),
                                       report->job->ranks.count > 1 ? " and rank" : ""));
     if (!isnan(all->mfu.value))
-        line = with_part(line, phrase("MFU %s%.*f %% in %s", at_least, all->mfu.value < 0.0995, 100 * all->mfu.value,
-                                      precision_name(all->precision)));
+        line = with_part(line,
+                         phrase("MFU %s%.*f %% in %s", at_least, (all->mfu.value < 0.0995) + (all->mfu.value < 0.00995),
+                                100 * all->mfu.value, precision_name(all->precision)));
     return line;
 }
 

@@ -155,8 +155,10 @@ def test_the_totals_of_the_database_are_the_reports(session, gpu_run):
 
 def test_the_totals_of_folded_stacks_are_the_reports(session, gpu_run):
     report = session.report(gpu_run)
+    operators = {name for (name,) in sql(session, gpu_run)("SELECT name FROM operators")}
     leaves = collections.Counter()
-    for stack, ns in stacks(session, gpu_run).items():
+    for frames, ns in stacks(session, gpu_run).items():
+        stack = [frame for frame in frames if frame not in operators]
         is_module = stack[-1].startswith("nn.Module: ")
         leaves["Module._call_impl" if is_module else stack[-1].rsplit(" (", 1)[0]] += ns / 1e6
     expected = {name: ms for name, ms in self_ms_by_function(report).items() if ms}

@@ -12,6 +12,7 @@ from generated import generate
 from harness import BUILD, DEFAULT_HANG, FIXTURES, PROF, WORKLOADS, line_of, perfetto, python, shared, torchrun
 from histories import Process, write_part
 from pytest import approx
+from traces import import_trace, span, training
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!--<script>&amp;</pre>{{nonce}}"
 UNITS = {"µs": 1e-3, "ms": 1, "s": 1e3, "min": 60e3}
@@ -378,3 +379,16 @@ def test_another_trainings_failure_is_beside_the_verdict(session, show):
     assert (
         page.texts("#verdict #attempts p")[0] == f"Attempt 1 (training 1, a.py) died after 20 steps: {HOSTILE} (a.py:7)"
     )
+
+
+def test_operators_and_throughput_are_shown_and_their_names_stay_text(session, show):
+    inputs = {"Input Dims": [[1000, 500], [500, 1000]], "Input type": ["c10::Half", "c10::Half"]}
+    events = [{**event, "args": {**event["args"], **inputs}} for event in training()]
+    events += [span("cpu_op", HOSTILE, 1000 * step + 800, 150) for step in range(3)]
+    import_trace(session, events, deviceProperties=[{"name": f"A100 {HOSTILE}"}])
+    page = show("run")
+    rows = page.texts("#operators tbody tr")
+    assert any(row.startswith("aten::mm [1000, 500], [500, 1000] float16") for row in rows)
+    assert HOSTILE in page.texts("#operators code")
+    assert "MFU0.3 %1.00 GFLOP a step, float16" in page.texts(".tiles .card")
+    assert any(HOSTILE in note for note in page.texts("#notes li"))
