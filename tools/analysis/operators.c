@@ -2,6 +2,7 @@
 
 #include "collector/support/message.h"
 #include "proto/os/count_of.h"
+#include "proto/os/hash.h"
 #include "tools/analysis/profile.h"
 #include "tools/text/terminal.h"
 
@@ -55,13 +56,14 @@ static size_t index_of_row(struct summing *summing, struct operator_row row)
     struct row_key key = {row.name,   row.shapes.next, row.function, row.layer,
                           row.module, row.model,       row.line,     row.is_backward};
     struct known_row *known;
-    HASH_FIND(hh, summing->known, &key, sizeof key, known);
+    unsigned hash = (unsigned)hash_bytes(&key, sizeof key, 0);
+    HASH_FIND_BYHASHVALUE(hh, summing->known, &key, sizeof key, hash, known);
     if (!known) {
         known = allocate(1, sizeof *known);
         known->key = key;
         known->index = summing->sum.rows.count;
         *ARRAY_PUSH(&summing->sum.rows) = row;
-        HASH_ADD(hh, summing->known, key, sizeof key, known);
+        HASH_ADD_BYHASHVALUE(hh, summing->known, key, sizeof key, hash, known);
     }
     return known->index;
 }

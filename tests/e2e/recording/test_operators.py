@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from attaching import end, start_ready, way_in
 from harness import PROGRAMS, environment, line_of, torchrun
-from unharmed import cases, our_lines
+from unharmed import cases, our_lines, unharmed
 
 JOBS = PROGRAMS / "operator_jobs.py"
 TORCHES = ["venv", "venv-3.12", "torch-2.8", "old-torch-3.10"]
@@ -145,6 +145,38 @@ def test_a_job_may_clear_or_disable_the_callbacks(session, name):
     """
     done = session.python(SMALL + source, interpreter=interpreter(name), env={"LIBPROF_DEEP": 1})
     assert done.stderr == "" and has_first_layer(session.report())
+
+
+ODD_TENSORS = """
+    import warnings
+    from torch._dynamo.utils import counters
+    from torch._subclasses import FakeTensorMode
+    warnings.simplefilter("ignore")
+    compiled = torch.compile(lambda x: (x @ x.T).sin().sum(), backend="aot_eager", fullgraph=True, dynamic=True)
+    def odd(number):
+        yield compiled(torch.ones(3 + number, 2, requires_grad=True))
+        yield (inputs.to_sparse() @ inputs.T + inputs.to_sparse_csr() @ inputs.T).sum()
+        yield torch.nested.nested_tensor([inputs, inputs[:2]]).relu().unbind()[1].sum()
+        yield torch.nested.nested_tensor([inputs, inputs[:2]], layout=torch.jagged).sin().values().sum()
+        yield torch.quantize_per_tensor(inputs, 0.1, 0, torch.quint8).dequantize().sum()
+        yield inputs.to_mkldnn().relu().to_dense().sum()
+        yield torch.vmap(torch.func.grad(lambda row: row.square().sum()))(inputs).sum()
+        yield torch.stack([inputs] * 200).reshape([-1] + [1] * 20).mul(1j).abs().sum()
+        torch.ones(2, device="meta").cos()
+        with FakeTensorMode(): torch.ones(2).cos()
+        try: inputs @ inputs
+        except RuntimeError: pass
+    for number in range(6): print(step(), [float(value) for value in odd(number)], dict(counters["stats"]))
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", TORCHES)
+def test_odd_tensors_and_compiled_code_give_the_same_in_deep_steps(session, name):
+    command = [interpreter(name), session.script(SMALL + ODD_TENSORS)]
+    unharmed(session, *command, env={"LIBPROF_DEEP": 1})
+    report = session.report()
+    assert report["lost"] == 0 and ours(report)["aten::relu", "[[]]"] == 1
 
 
 FORKS = """
