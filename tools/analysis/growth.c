@@ -17,8 +17,8 @@ enum {
     RESTS_UNTIL_STOPPED = 3,
 };
 
-static const double LEAST_SHARE_OF_STEPS = 0.05, LEAST_SHARE_IN_LATER_HALF = 0.3, LEAP_SHARE = 0.35,
-                    SWING_QUANTILE = 0.9;
+static const double LEAST_SHARE_OF_STEPS = 0.05, LEAST_SHARE_IN_LATER_HALF = 0.3, LEAST_SHARE_IN_LAST_QUARTER = 0.125,
+                    LEAP_SHARE = 0.35, SWING_QUANTILE = 0.9;
 
 levels levels_of(const struct process *process, struct step_range steps, enum counter_id counter)
 {
@@ -102,6 +102,14 @@ static double floor_at(const struct level *floor, size_t count, double step)
     return floor[i].value;
 }
 
+/* Without the very end, where the floor may stand too high. */
+static bool rises_late(const struct level *floor, size_t count, double onset)
+{
+    double steps = floor[count - 1].step - onset;
+    double risen = floor_at(floor, count, onset + 0.95 * steps) - floor_at(floor, count, onset + 0.7 * steps);
+    return risen >= LEAST_SHARE_IN_LAST_QUARTER * (floor[count - 1].value - floor[0].value);
+}
+
 static struct growth growth_of_floor(const struct level *floor, size_t count, struct least_growth least)
 {
     struct level first = floor[0], last = floor[count - 1], rises[PARTS];
@@ -116,7 +124,7 @@ static struct growth growth_of_floor(const struct level *floor, size_t count, st
     double onset = fmax(round(rises[0].step - (rises[0].value - first.value) / per_step), first.step);
     double steps = last.step - onset;
     bool is_brief = steps < FEWEST_STEPS || steps < LEAST_SHARE_OF_STEPS * (last.step - first.step);
-    if ((is_brief && !least.is_cut_short) ||
+    if ((!least.is_cut_short && (is_brief || !rises_late(floor, count, onset))) ||
         last.value - floor_at(floor, count, onset + steps / 2) < LEAST_SHARE_IN_LATER_HALF * grown)
         return (struct growth){0};
     return (struct growth){per_step, (uint32_t)onset, last.step, first.value, last.value};

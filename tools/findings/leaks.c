@@ -151,7 +151,7 @@ static struct leak host_leak(const struct rank *rank, bool has_run_out)
     double in_tensors = level_at(rank, private.last_step, COUNTER_HOST_TENSORS) -
                         level_at(rank, private.first_step, COUNTER_HOST_TENSORS);
     /* The tensors' own level is the better witness, and it does not keep growing. */
-    if (in_tensors > private.per_step * (private.last_step - private.first_step) / 2)
+    if (in_tensors > private.per_step * (private.last_step - private.first_step) / 3)
         return (struct leak){0};
     return (struct leak){.form = follows_tensors(rank->process) ? LEAK_OUTSIDE_TENSORS : LEAK_UNDIVIDED,
                          .growth = private};

@@ -14,10 +14,17 @@ int nvmlDeviceGetCount_v2(unsigned *count)
     return 0;
 }
 
+// torch asks when memory has run out.
+int nvmlDeviceGetComputeRunningProcesses(void *device, unsigned *count, void *processes)
+{
+    (void)device, (void)processes;
+    *count = 0;
+    return 0;
+}
+
 DEFINE_RESULT(Init, 0)
 DEFINE_RESULT(Init_v2, 0)
 // torch insists that these exist, and for expandable segments that two of them succeed. It needs no result of theirs.
-DEFINE_RESULT(DeviceGetComputeRunningProcesses, NOT_SUPPORTED)
 DEFINE_RESULT(DeviceGetGpuFabricInfoV, 0)
 DEFINE_RESULT(DeviceGetHandleByIndex_v2, NOT_SUPPORTED)
 DEFINE_RESULT(DeviceGetHandleByPciBusId_v2, 0)

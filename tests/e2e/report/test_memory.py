@@ -80,3 +80,23 @@ def test_after_an_attach_new_blocks_have_lines_and_replacing_old_ones_is_no_leak
         assert memory_findings(report) == []
         assert line_of(JOB, "MIB // 4") in {row["line"] for row in report["memory"]["host"]["lines"]}
     end(job)
+
+
+@pytest.mark.long
+def test_forks_beside_a_thread_that_allocates_harm_no_child(session):
+    source = """
+        import os, signal, threading, torch, warnings
+        warnings.simplefilter("ignore")
+        def allocate():
+            while True: torch.empty(1 << 17).zero_()
+        inherited = [torch.ones(1 << 17)]
+        threading.Thread(target=allocate, daemon=True).start()
+        for _ in range(300):
+            if not (child := os.fork()):
+                signal.alarm(60)
+                inherited.clear()
+                os._exit(int(torch.ones(1 << 17).sum() != 1 << 17))
+            assert os.waitpid(child, 0)[1] == 0
+        os._exit(0)
+    """
+    session.python(source)

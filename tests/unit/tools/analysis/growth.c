@@ -71,6 +71,11 @@ static double filled_cache(uint32_t step)
     return 8 * fmin(step, 0.8 * step_total);
 }
 
+static double filled_under_swings(uint32_t step)
+{
+    return 150 * fmin(1.5 * step / step_total, 1) + (double)random_below(&noise, 20);
+}
+
 static double cache_of_random_draws(uint32_t step)
 {
     return 4000 * (1 - exp(-3.0 * step / step_total));
@@ -105,8 +110,9 @@ static double largest_batch_so_far(uint32_t step)
 
 START_TEST(what_fills_or_comes_and_goes_is_no_leak)
 {
-    double (*const healthy[])(uint32_t) = {filled_cache,       cache_of_random_draws, warming_allocator,   three_leaps,
-                                           cleared_each_epoch, only_swings,           largest_batch_so_far};
+    double (*const healthy[])(uint32_t) = {filled_cache,         cache_of_random_draws, warming_allocator,
+                                           three_leaps,          cleared_each_epoch,    only_swings,
+                                           largest_batch_so_far, filled_under_swings};
     noise = random_from(_i);
     uint32_t steps = 40 + (uint32_t)random_below(&noise, _i % 2 ? 100 : 2000);
     for (size_t i = 0; i < sizeof healthy / sizeof *healthy; i++)
