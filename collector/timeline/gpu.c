@@ -78,8 +78,7 @@ static void add_launch(struct timeline *timeline, struct thread *thread, uint32_
     *launch = (struct gpu_launch){
         .time_ns = thread->depth ? call->entered_ns : thread->now,
         .collective = collectives_take_for_launch(author, strstr(call->name->text, "Launch")),
-        .layer = layers_current(author),
-        .layer_part = layers_gpu_part(timeline, author, caller),
+        .layer = layers_of_launch(timeline, author, caller),
         .link = operators_link_launch(timeline, author),
         .correlation = correlation,
         .place = place_of(timeline, author, node),
@@ -201,9 +200,9 @@ static void charge_layer(struct timeline *timeline, const struct gpu_launch *lau
                          const struct gpu_operation *operation)
 {
     const struct host_stretch *stretch = pace_stretch_at(&timeline->gpu->ledger.pace, launch->time_ns);
-    if (launch->layer_part != LAYER_PART_COUNT && !communicates(operation->name, launch) &&
+    if (launch->layer.part != LAYER_PART_COUNT && !communicates(operation->name, launch) &&
         !(stretch && stretch->is_outside))
-        layers_add_gpu_time(timeline, launch->layer, launch->layer_part, launch->time_ns,
+        layers_add_gpu_time(timeline, operation->layer, launch->layer.part, launch->time_ns,
                             operation->end_ns - operation->start_ns);
 }
 
@@ -259,7 +258,7 @@ static void add_operation(struct timeline *timeline, const uint64_t *args, uint6
         uint64_t age = (gpu->launch_count - (uint64_t)(launch - gpu->launches)) % MAX_LAUNCHES;
         operation.launch = gpu->launch_count - age;
         place = attribute(timeline, launch, &operation.phase);
-        operation.layer = launch->layer;
+        operation.layer = layers_of_record(timeline, launch->layer);
         launch->expects_record = false;
     }
     if (!args[GPU_ARG_START])

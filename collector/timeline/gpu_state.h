@@ -30,13 +30,12 @@ struct tree_place {
 struct gpu_launch {
     uint64_t time_ns;
     Pb__Collective *collective;
-    const struct layer *layer;
+    struct launch_layer layer;
     uint64_t excess_ns; /* by which the call outlasted a usual one of its kind. 0 for one that is known to wait */
     struct operator_link link;
     uint32_t correlation;
     struct tree_place place;
     uint8_t phase;
-    uint8_t layer_part : 3;
     bool expects_record : 1;
     bool is_leads : 1;        /* made by the thread that runs the steps, or for it */
     bool is_out_of_order : 1; /* by a thread that may be autograd's, and yet in no turn */

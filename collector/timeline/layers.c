@@ -35,10 +35,10 @@ const struct layer *layers_current(const struct thread *thread)
 
 /* Waiting, collecting garbage and compiling are no layer's work. Outside deep steps, nothing tells what a layer's
  * backward pass is, so what that computes again does not count either. */
-static enum layer_part part_of(const struct timeline *timeline, const struct thread *thread, const struct frame *frame)
+static enum layer_part part_of(const struct timeline *timeline, const struct thread *thread,
+                               const struct open_layer *open, const struct frame *frame)
 {
-    const struct open_layer *open = innermost(thread);
-    if (!open || !open->layer || (frame->context & (FOLDED | IN_EVALUATION | IN_DATA)))
+    if (!open || !(open->layer || open->ticket) || (frame->context & (FOLDED | IN_EVALUATION | IN_DATA)))
         return LAYER_PART_COUNT;
     bool is_leads = is_lead_thread(timeline, owner_of(thread));
     if (open->is_in_node) {
@@ -106,8 +106,8 @@ void layers_settle(struct timeline *timeline, struct thread *thread)
 {
     uint64_t since_ns = thread->layers.settled_ns;
     thread->layers.settled_ns = thread->now;
-    enum layer_part part = part_of(timeline, thread, top_frame(thread));
-    if (part == LAYER_PART_COUNT || thread->now <= since_ns)
+    enum layer_part part = part_of(timeline, thread, innermost(thread), top_frame(thread));
+    if (part == LAYER_PART_COUNT || !layers_current(thread) || thread->now <= since_ns)
         return;
     enum holding holding = part == LAYER_FORWARD ? HELD_FORWARD : HELD_RUNNING;
     cover(&timeline->layers.held[holding], since_ns, thread->now);
@@ -202,7 +202,7 @@ void layers_enter(struct timeline *timeline, struct thread *thread, struct name 
         tally->last = open.layer;
     *ARRAY_PUSH(&thread->layers.open) = open;
     frame->is_watched = true;
-    if (part_of(timeline, thread, frame) == LAYER_FORWARD)
+    if (part_of(timeline, thread, &open, frame) == LAYER_FORWARD)
         count_call(timeline, thread, is_call && open.layer != caller);
 }
 
@@ -224,22 +224,52 @@ const struct name *layers_name_at(const struct thread *thread, uint32_t depth)
 
 void layers_node_begins(struct timeline *timeline, struct thread *thread)
 {
+    struct layers *layers = &timeline->layers;
     layers_settle(timeline, thread);
-    if (thread->layers.open.count < MAX_OPEN)
-        *ARRAY_PUSH(&thread->layers.open) =
-            (struct open_layer){.layer = thread->layers.last_node, .depth = thread->depth, .is_in_node = true};
+    if (thread->layers.open.count == MAX_OPEN)
+        return;
+    const struct layer *last =
+        thread->layers.last_node_pass == timeline->autograd.count ? thread->layers.last_node : NULL;
+    if (!layers->of_tickets)
+        layers->of_tickets = allocate(KNOWN_TICKETS, sizeof *layers->of_tickets);
+    layers->of_tickets[++layers->tickets % KNOWN_TICKETS] = last;
+    *ARRAY_PUSH(&thread->layers.open) =
+        (struct open_layer){.layer = last, .depth = thread->depth, .is_in_node = true, .ticket = layers->tickets};
 }
 
-void layers_node_is_of(struct thread *thread, const struct layer *layer)
+static bool is_known(const struct layers *layers, uint32_t ticket)
+{
+    return ticket && layers->tickets - ticket < KNOWN_TICKETS;
+}
+
+void layers_node_is_of(struct timeline *timeline, struct thread *thread, const struct layer *layer)
 {
     thread->layers.last_node = layer;
-    if (innermost(thread) && !innermost(thread)->name)
-        thread->layers.open.items[thread->layers.open.count - 1].layer = layer;
+    thread->layers.last_node_pass = timeline->autograd.count;
+    if (!innermost(thread) || innermost(thread)->name)
+        return;
+    struct open_layer *node = &thread->layers.open.items[thread->layers.open.count - 1];
+    if (is_known(&timeline->layers, node->ticket))
+        timeline->layers.of_tickets[node->ticket % KNOWN_TICKETS] = layer;
+    node->layer = layer;
+    node->ticket = 0;
+}
+
+/* A layer that no other has called may be only the loss. */
+static void note_model_of_pass(struct layers *layers, uint64_t pass, const struct layer *layer)
+{
+    if (!layer || !layer->key.caller)
+        return;
+    while (layer->key.caller)
+        layer = layer->key.caller;
+    layers->model_of_pass = layers->pass != pass || layers->model_of_pass == layer ? layer : NULL;
+    layers->pass = pass;
 }
 
 void layers_node_ends(struct timeline *timeline, struct thread *thread)
 {
     layers_settle(timeline, thread);
+    note_model_of_pass(&timeline->layers, timeline->autograd.count, layers_current(thread));
     bool has_ended = false;
     while (!has_ended && innermost(thread) && innermost(thread)->is_in_node) {
         has_ended = !innermost(thread)->name;
@@ -247,11 +277,24 @@ void layers_node_ends(struct timeline *timeline, struct thread *thread)
     }
 }
 
-enum layer_part layers_gpu_part(const struct timeline *timeline, const struct thread *thread,
-                                const struct frame *caller)
+/* After the last node, DDP and FSDP finish the gradients of the model that they wrap. */
+struct launch_layer layers_of_launch(const struct timeline *timeline, const struct thread *thread,
+                                     const struct frame *caller)
 {
-    enum layer_part part = part_of(timeline, thread, caller);
-    return part == LAYER_FORWARD ? LAYER_FORWARD_GPU : part == LAYER_BACKWARD ? LAYER_BACKWARD_GPU : LAYER_PART_COUNT;
+    const struct passes *passes = &timeline->autograd;
+    struct open_layer open = innermost(thread) ? *innermost(thread) : (struct open_layer){0};
+    if (!innermost(thread) && passes->caller && (thread == passes->caller || thread->autograd.is_foreign) &&
+        timeline->layers.pass == passes->count)
+        open = (struct open_layer){.layer = timeline->layers.model_of_pass, .is_in_node = true};
+    enum layer_part part = part_of(timeline, thread, &open, caller);
+    part = part == LAYER_FORWARD ? LAYER_FORWARD_GPU : part == LAYER_BACKWARD ? LAYER_BACKWARD_GPU : LAYER_PART_COUNT;
+    return (struct launch_layer){open.layer, part, open.ticket};
+}
+
+const struct layer *layers_of_record(const struct timeline *timeline, struct launch_layer launch)
+{
+    const struct layers *layers = &timeline->layers;
+    return is_known(layers, launch.ticket) ? layers->of_tickets[launch.ticket % KNOWN_TICKETS] : launch.layer;
 }
 
 static bool holds(const struct held_time *held, uint64_t time_ns)
@@ -348,6 +391,7 @@ void layers_free(struct layers *layers)
         next = layer->hh.next;
         free(layer);
     }
+    free(layers->of_tickets);
     for (enum holding holding = 0; holding < HOLDING_COUNT; holding++)
         ARRAY_FREE(&layers->held[holding].tallies);
 }

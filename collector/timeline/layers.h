@@ -29,12 +29,13 @@ struct open_layer {
     struct name *name;         /* by which its frame was entered. NULL for a node of a backward pass */
     uint32_t depth;            /* of that frame, or of the one that the node runs under */
     bool is_in_node;
+    uint32_t ticket; /* of a node that is not yet known: see struct launch_layer */
 };
 
 struct thread_layers {
     ARRAY(struct open_layer) open;
     const struct layer *last_node;
-    uint64_t settled_ns;
+    uint64_t last_node_pass, settled_ns;
 };
 
 /* Time that does not count yet: of forward passes, and of backward passes in the running and the closed deep turns. */
@@ -51,7 +52,8 @@ struct held_time {
 };
 
 enum {
-    KNOWN_DROPPED_TURNS = 16
+    KNOWN_DROPPED_TURNS = 16,
+    KNOWN_TICKETS = 1 << 14
 };
 
 struct layers {
@@ -62,6 +64,11 @@ struct layers {
         uint64_t since_ns, until_ns;
     } dropped[KNOWN_DROPPED_TURNS]; /* whose GPU records may be yet to come */
     size_t dropped_count;
+    /* The outermost layer of the nodes of a backward pass, unless they are of several models. */
+    const struct layer *model_of_pass;
+    uint64_t pass;
+    const struct layer **of_tickets; /* the last KNOWN_TICKETS, by number modulo that. NULL until there are any */
+    uint32_t tickets;
     struct name *measured_steps;
     bool has_met_limit;
 };
@@ -73,7 +80,7 @@ const struct layer *layers_current(const struct thread *thread);
  * is taken for the last one's, as is right for the node that accumulates a parameter's gradient. */
 void layers_node_begins(struct timeline *timeline, struct thread *thread);
 /* `layer` is what layers_current() gave for the forward operator, and may be NULL. */
-void layers_node_is_of(struct thread *thread, const struct layer *layer);
+void layers_node_is_of(struct timeline *timeline, struct thread *thread, const struct layer *layer);
 void layers_node_ends(struct timeline *timeline, struct thread *thread);
 
 /* Time goes to the innermost layer by the phase of the innermost frame, so settle before either changes. */
@@ -85,9 +92,17 @@ void layers_frame_ends(struct timeline *timeline, struct thread *thread);
 /* The NAME_LAYER by which the frame at this depth was entered, or NULL. */
 const struct name *layers_name_at(const struct thread *thread, uint32_t depth);
 
-/* For a launch that `caller` makes: the part that its GPU time counts in, or LAYER_PART_COUNT. */
-enum layer_part layers_gpu_part(const struct timeline *timeline, const struct thread *thread,
-                                const struct frame *caller);
+struct launch_layer {
+    const struct layer *layer; /* may be NULL */
+    uint8_t part;              /* that its GPU time counts in, or LAYER_PART_COUNT */
+    /* Hooks run before it is known whose node they belong to. Their launches get a number, to ask again by. Else 0. */
+    uint32_t ticket;
+};
+
+/* For a launch that the frame `caller` makes. */
+struct launch_layer layers_of_launch(const struct timeline *timeline, const struct thread *thread,
+                                     const struct frame *caller);
+const struct layer *layers_of_record(const struct timeline *timeline, struct launch_layer launch);
 void layers_add_gpu_time(struct timeline *timeline, const struct layer *layer, enum layer_part part, uint64_t launch_ns,
                          uint64_t duration_ns);
 

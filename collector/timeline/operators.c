@@ -77,7 +77,7 @@ static void tie_node(struct timeline *timeline, struct thread *thread, struct op
         return;
     caller->place = thread->operators.last_node = node->place;
     thread->operators.last_node_pass = timeline->autograd.count;
-    layers_node_is_of(thread, node->place.layer);
+    layers_node_is_of(timeline, thread, node->place.layer);
 }
 
 static void add_to_table(struct timeline *timeline, uint32_t row, uint64_t total_ns, uint64_t self_ns)

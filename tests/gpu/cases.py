@@ -240,6 +240,7 @@ layers("layers", "plain evaluate")
 layers("layers_checkpointed", "plain checkpoint")
 layers("layers_ddp", "ddp", 2)
 layers("layers_fsdp2", "fsdp", 2)
+layers("layers_fsdp1", "fsdp1", 2)
 
 
 @case()
@@ -250,8 +251,7 @@ def throughput(machine):
     run.expect_near(found["tokens_per_second"] or 0, 8 * 32 * steps_per_second, 0.05, "tokens a second")
     run.expect_near(found["flops_per_step"] or 0, flops, 0.02, "the FLOPs of a step")
     run.expect(found["gpu"], "the GPU's model")
-    is_right = found["mfu"] is None if machine.is_rig else 0 < (found["mfu"] or 0) < 1
-    run.expect(is_right, f"an MFU only for a real GPU, and not {found['mfu']}: {found['methods']['mfu']}")
+    run.expect(0 < (found["mfu"] or 0) < 1, f"an MFU, and not {found['mfu']}: {found['methods']['mfu']}")
 
 
 # Sums
