@@ -1,5 +1,7 @@
 #include "tools/import/blocks.h"
 
+#include "proto/os/hash.h"
+
 enum {
     /* It holds nothing, and carries a device's total where the block is not known. */
     SPARE_SLOT = LIMIT_BLOCKS - 1
@@ -27,13 +29,14 @@ bool block_table_apply(struct block_table *table, const struct trace_event *even
     const uint64_t key[2] = {event->device, event->block.address};
     bool is_taken = event->block.change > 0;
     struct live_block *block;
-    HASH_FIND(hh, table->by_address, key, sizeof key, block);
+    unsigned hash = (unsigned)hash_bytes(key, sizeof key, 0);
+    HASH_FIND_BYHASHVALUE(hh, table->by_address, key, sizeof key, hash, block);
     if (block && !is_taken) {
         HASH_DEL(table->by_address, block);
         *ARRAY_PUSH(&table->unused) = block;
     } else if (!block && is_taken && (block = take_slot(table))) {
         memcpy(block->key, key, sizeof key);
-        HASH_ADD(hh, table->by_address, key, sizeof key, block);
+        HASH_ADD_BYHASHVALUE(hh, table->by_address, key, sizeof key, hash, block);
     }
     args[BLOCK_ARG_SLOT] = block ? block->slot : SPARE_SLOT;
     args[BLOCK_ARG_VERSION] = block ? ++block->version : event->block.allocated ? ++table->spare_version : 0;

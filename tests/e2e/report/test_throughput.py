@@ -105,3 +105,32 @@ def test_mfu_goes_by_the_model_and_the_innermost_dtype(session, gpu, dtype, mfu)
     throughput = import_trace(session, events, deviceProperties=[{"id": 0, "name": gpu}])["throughput"]
     assert (throughput["flops_per_step"], throughput["gpu"]) == (156e9, gpu)
     assert (throughput["mfu"], throughput["samples_per_second"]) == (mfu and approx(mfu), None)
+
+
+@long
+def test_looking_at_odd_inputs_runs_no_code_of_the_job_and_keeps_no_reference(session):
+    source = """
+        import collections, sys, torch
+        class Model(torch.nn.Linear):
+            def forward(self, *args, **kwargs): return self.weight.sum()
+        class Watched(torch.Tensor):
+            @classmethod
+            def __torch_function__(cls, *args, **kwargs): print("subclass")
+        class Mode(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, function, types, args=(), kwargs=None): print(function.__name__)
+        class Encoding(collections.UserDict):
+            def __getattr__(self, name): print(name)
+        model, x, circle = Model(4, 4), torch.ones(3, 4), []
+        circle.append(circle)
+        inputs = [circle, x.as_subclass(Watched), x.to_sparse(), torch.nested.nested_tensor([x, x[:2]]), x[:0]]
+        inputs += [torch.ones([1] * 12), Encoding(input_ids=x.long()), [x] * 100_000, {"\\udc80": x}, None]
+        def references(): return [sys.getrefcount(each) for each in (x, model, torch.int64, *inputs[:-1])]
+        before = references()
+        for index in range(len(inputs)):
+            model(inputs[index]).backward()
+            model(x, inputs[index], input_ids=inputs[index]).backward()
+        with Mode():
+            model(x)
+        print(references() == before)
+    """
+    assert session.python(source).stdout == "sum\nTrue\n"
