@@ -175,7 +175,9 @@ static const char *why_no_flops(const struct rank *rank, const struct step_arith
         return "no whole step has had its operators recorded, without evaluation or compilation in it";
     if (step->uncounted)
         return phrase("the arithmetic of %s is not known%s", step->uncounted,
-                      rank->process->info->imported ? ". A trace needs record_shapes=True" : "");
+                      rank->process->info->imported && strstr(step->uncounted, "::")
+                          ? ". The trace may lack record_shapes=True"
+                          : "");
     return step->total > 0 && isfinite(step->total) ? NULL : "no matrix product, convolution or attention was seen";
 }
 
@@ -228,6 +230,7 @@ static void add_arithmetic(struct throughput *all, const struct job *job, const 
         const struct rank_figures *own = &figures[rank - job->ranks.items];
         if (!is_measured(rank, own))
             continue;
+        all->gpu_model = all->gpu_model ? all->gpu_model : workload_of(rank)->gpu_model;
         struct step_arithmetic step = rank_arithmetic(rank, own);
         const char *problem = why_no_flops(rank, &step);
         if (problem) {
@@ -238,7 +241,6 @@ static void add_arithmetic(struct throughput *all, const struct job *job, const 
         if (!ranks++) {
             all->flops = (struct rate){0, flops_method(&step)};
             all->mfu = (struct rate){0, mfu.method};
-            all->gpu_model = workload_of(rank)->gpu_model;
             for (enum precision precision = 0; precision < PRECISION_COUNT; precision++)
                 all->precision = step.flops[precision] > step.flops[all->precision] ? precision : all->precision;
         }

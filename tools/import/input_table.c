@@ -52,7 +52,7 @@ static int read_integers(cursor item, int64_t numbers[LIMIT_DIMENSIONS])
     int count = 0;
     for (item = enter(item); *item == '=' && count < LIMIT_DIMENSIONS; item = after(item)) {
         char *end;
-        numbers[count++] = strtoll(item + 1, &end, 10);
+        numbers[count++] = whole_number(item + 1, &end);
         if (item[1] == '\n' || *end != '\n')
             return -1;
     }

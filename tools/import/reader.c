@@ -137,6 +137,14 @@ bool field_number(const struct field *field, int decimals, uint64_t *value)
     return true;
 }
 
+int64_t whole_number(const char *text, char **end)
+{
+    int64_t number = strtoll(text, end, 10);
+    if (*end > text && **end == '.')
+        *end += 1 + strspn(*end + 1, "0");
+    return number;
+}
+
 static int on_key(void *context, const unsigned char *text, size_t length)
 {
     struct reader *reader = context;

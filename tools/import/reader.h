@@ -63,6 +63,9 @@ struct field {
 /* The value times 10^decimals, with no digit lost to floating point. False if it is negative, huge or no number. */
 bool field_number(const struct field *field, int decimals, uint64_t *value);
 
+/* As strtoll(), and it also takes "3.0", as a tool that has been through floating point writes it. */
+int64_t whole_number(const char *text, char **end);
+
 /* `fields` is indexed by enum field_id. Returning false stops the reading. */
 typedef bool event_taker(void *context, struct field *fields);
 

@@ -186,7 +186,7 @@ static bool describe_block(struct trace *trace, const struct field *fields, stru
 {
     const char *change = fields[FIELD_MEMORY_CHANGE].text;
     char *end;
-    event->block.change = strtoll(change, &end, 10);
+    event->block.change = whole_number(change, &end);
     if (*end || !event->block.change || !field_number(&fields[FIELD_MEMORY_ADDRESS], 0, &event->block.address))
         return false;
     const struct trace_thread *thread = find_thread(trace, fields, trace->threads.count < MAX_TRACE_THREADS);

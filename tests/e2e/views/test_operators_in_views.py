@@ -156,7 +156,7 @@ def test_a_real_gpus_trace_keeps_each_kernel_under_its_operator(session, path):
 
 def test_odd_inputs_of_a_trace_are_kept_as_far_as_they_are_sound(session):
     inputs = {
-        "old": {"Input dims": [[2, 3], []], "Input type": ["float", "Scalar"]},
+        "old": {"Input dims": [[2, 3.0], []], "Input type": ["float", "Scalar"]},
         "unsound": {"Input Dims": [[2, "x"], None, {"a": [1]}, [[[1]]], [4]], "Input type": ["float", None, 3]},
         "long": {"Input Dims": [[[1, 2]] * 9000, [7]], "Input type": ["TensorList", "int"]},
         "lists": {
