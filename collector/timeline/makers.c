@@ -1,4 +1,5 @@
 /* Whose a block of tensor memory is, from the stack that allocated it. */
+#include "collector/format/culprit.h"
 #include "collector/timeline/inventory_state.h"
 #include "collector/timeline/state.h"
 
@@ -58,7 +59,9 @@ static void walk_frames(struct walk *walk, const struct thread *thread, uint16_t
             walk->key.caller_line = walk->key.line;
         }
         walk->origin = name->origin;
-        walk->key.function = name;
+        /* Outside a function, and up to Python 3.10, a comprehension's name does not say whose it is. */
+        if (!walk->key.function || name->text[0] != '<' || !is_comprehension(name->text))
+            walk->key.function = name;
         walk->key.line = frame < top ? frame[1].line : innermost_line;
     }
 }
