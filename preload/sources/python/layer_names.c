@@ -133,8 +133,9 @@ static struct entry *find_or_add(py_object *module)
     }
     entry = slot_of(module);
     used += !entry->module;
-    release(entry);
+    struct entry freed = *entry;
     *entry = (struct entry){.module = module, .reference = reference};
+    release(&freed);
     return entry;
 }
 

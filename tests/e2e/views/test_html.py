@@ -392,3 +392,25 @@ def test_operators_and_throughput_are_shown_and_their_names_stay_text(session, s
     assert HOSTILE in page.texts("#operators code")
     assert "MFU0.3 %1.00 GFLOP a step, float16" in page.texts(".tiles .card")
     assert any(HOSTILE in note for note in page.texts("#notes li"))
+
+
+def test_like_layers_share_a_row_and_their_paths_stay_text(session, show):
+    source = f"""
+        import time
+        class Module:
+            def __init__(self, seconds, children): self.seconds, self._modules = seconds, children
+            def _call_impl(self):
+                if self.seconds: time.sleep(self.seconds)
+                for child in self._modules.values(): child._call_impl()
+        blocks = Module(0, {{str(i): Module(0.02 if i == 2 else 0.001, {{}}) for i in range(5)}})
+        model = Module(0, {{{HOSTILE!r}: blocks}})
+        def step(): model._call_impl()
+        for _ in range(10): step()
+    """
+    rules = session.script("job.py _call_impl forward probe=module(self)\n", "rules")
+    session.python(source, env={"LIBPROF_RULES": rules, "LIBPROF_STEP": "step"})
+    page = show()
+    odd, like = page.texts("#layers tbody tr")[:2]
+    assert f"{HOSTILE}.2" in odd and "times its like" in odd and f"{HOSTILE}.*" in like and "4 × Module" in like
+    page.click("#layers button", "Each")
+    assert len(page.texts("#layers tbody tr")) == 7
