@@ -207,9 +207,10 @@ def test_on_the_rig_every_kernel_has_its_operator_and_backward_ones_their_layers
         (launch, around), operator = launches[kernel["correlation"]], operators[kernel["External id"]]
         # Only a simulated launch is so short that it can fall on its operator's end.
         assert around is operator or launch["ts"] == operator["ts"] + operator["dur"]
-    loss = f"passes (known_arithmetic.py:{line_of(PROGRAM, 'loss = model')})"
+    # The loss is in no module, and nor is the first gradient, which backward() makes.
+    loss = {f"passes (known_arithmetic.py:{line_of(PROGRAM, text)})" for text in ("loss = model", "loss.backward")}
     backward = [kernel for kernel in kernels if kernel["phase"] == "backward"]
-    assert len(backward) > 50 and {kernel["function"] for kernel in backward if "module" not in kernel} <= {loss}
+    assert len(backward) > 50 and {kernel["function"] for kernel in backward if "module" not in kernel} == loss
     throughput = session.report()["throughput"]
     assert (throughput["gpu"], throughput["dtype"]) == ("Stand-in A100", "bfloat16")
     assert throughput["mfu"] == approx(throughput["per_rank"]["flops_per_second"] / 312e12)
