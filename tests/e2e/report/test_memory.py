@@ -100,3 +100,10 @@ def test_forks_beside_a_thread_that_allocates_harm_no_child(session):
         os._exit(0)
     """
     session.python(source)
+
+
+@pytest.mark.long
+def test_more_blocks_than_the_table_holds_still_add_up(session):
+    session.python("import torch\nuntouched = [torch.empty(1 << 16) for _ in range(80_000)]")
+    host = session.report()["memory"]["host"]
+    assert host["peak_bytes"] == host["lines"][0]["bytes"] == pytest.approx(80_000 * MIB / 4, rel=0.02)
