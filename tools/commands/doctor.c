@@ -165,7 +165,8 @@ static void check_native_stacks(const char *library)
     const char *unwinder = find_beside(library, "libunwind.so.8", shipped) ? shipped : "libunwind.so.8";
     run_apart(probe_unwinder, unwinder, answer);
     say("Native stacks", answer[0],
-        answer[0] ? "with LIBPROF_TRACE=python,cuda,nvtx,memory,operators,native, through %s" : "%s cannot be loaded", unwinder);
+        answer[0] ? "with LIBPROF_TRACE=python,cuda,nvtx,memory,operators,native, through %s" : "%s cannot be loaded",
+        unwinder);
     if (!answer[0])
         say_fix("install libunwind8, or copy it beside libprof.so");
 }
