@@ -5,7 +5,11 @@ import sys
 import textwrap
 
 FILES = {
-    "__init__.py": "from . import _C\nclass Tensor:\n    def __init__(self, nbytes): self.nbytes = nbytes\n",
+    "__init__.py": """
+        from . import _C
+        class Tensor(type("torch._C.TensorBase", (), {"is_sparse": False})):
+            def __init__(self, nbytes): self.nbytes = nbytes
+    """,
     "_C.py": "def _has_torch_function_unary(tensor): return False\n",
     "distributed/__init__.py": "from .distributed_c10d import *\n",
     "distributed/distributed_c10d.py": """

@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "preload/guest/fork_guard.h"
@@ -163,6 +164,18 @@ static bool install(struct hook *hook)
     return true;
 }
 
+/* torch reads these as it is loaded. */
+static bool uses_async_allocator(void)
+{
+    static const char *const VARIABLES[] = {"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"};
+    for (size_t i = 0; hooks[DEVICE_USAGE].import.word && i < COUNT_OF(VARIABLES); i++) {
+        const char *options = getenv(VARIABLES[i]);
+        if (options)
+            return strstr(options, "cudaMallocAsync");
+    }
+    return false;
+}
+
 static void install_all(void)
 {
     struct library library;
@@ -176,11 +189,12 @@ static void install_all(void)
     bool has_devices = install(&hooks[DEVICE_USAGE]) && install(&hooks[DEVICE_FAILURE]);
     fork_guard_release();
     is_hooked = true;
+    const char *gap = !has_host                ? "this build of torch does not tell of its allocations on the host"
+                      : !has_devices           ? "this build of torch does not tell of its allocations on a GPU"
+                      : uses_async_allocator() ? "the cudaMallocAsync backend does not tell of its allocations"
+                                               : NULL;
     source_set_state(PB__SOURCE__SOURCE_MEMORY,
-                     has_host && has_devices ? PB__SOURCE_STATE__SOURCE_RECORDING : PB__SOURCE_STATE__SOURCE_PARTIAL,
-                     !has_host      ? "this build of torch does not tell of its allocations on the host"
-                     : !has_devices ? "this build of torch does not tell of its allocations on a GPU"
-                                    : NULL);
+                     gap ? PB__SOURCE_STATE__SOURCE_PARTIAL : PB__SOURCE_STATE__SOURCE_RECORDING, gap);
 }
 
 /* Not in a hook, where the loader's lock would be taken under the allocator's. Neither call needs a context. */

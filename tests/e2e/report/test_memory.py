@@ -58,6 +58,12 @@ def test_blocks_too_small_to_be_followed_each_still_add_up(session):
 
 
 @pytest.mark.long
+def test_an_allocator_that_cannot_be_followed_is_told(session):
+    session.python("import torch", env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
+    assert any("cudaMallocAsync" in words for words in session.report()["not_seen"])
+
+
+@pytest.mark.long
 def test_growth_outside_tensors_is_told_as_that(session):
     finding = only_finding(session, "bytes")
     assert finding["evidence"]["growth"]["in"] == "outside_tensors" and "line" not in finding
