@@ -120,7 +120,8 @@ static void judge_closed_turns(struct timeline *timeline, const struct ended_ste
     /* A training's first step is its warm-up. */
     bool has_better = deep->typical_step > steps_first_of_training(timeline);
     verdict.steps = verdict.is_atypical && has_better ? 0 : verdict.steps;
-    *(verdict.steps ? &deep->has_kept : &deep->has_dropped) = true;
+    deep->has_judged = true;
+    deep->kept_until_step = verdict.steps ? step->index + 1 : deep->kept_until_step;
     deep->typical_step = verdict.steps && !verdict.is_atypical ? step->index : deep->typical_step;
     judge(timeline, verdict);
 }
@@ -144,7 +145,7 @@ bool deep_step_ends(struct timeline *timeline, const struct ended_step *step, ui
     if (deep->closed.from_ns && deep->closed.to_ns <= step->end_ns)
         judge_closed_turns(timeline, step);
     if (!deep->closed.from_ns && deep->running.to_ns && deep->running.to_ns <= step->end_ns) {
-        deep->has_dropped = true;
+        deep->has_judged = true;
         close_turn(timeline);
         judge(timeline, (struct deep_verdict){0});
     }
@@ -161,6 +162,11 @@ bool deep_takes_window_edge(struct timeline *timeline, bool step_was_deep)
         return false;
     deep->window_edges++;
     return true;
+}
+
+bool deep_lacks_whole_step(const struct timeline *timeline)
+{
+    return timeline->deep.has_judged && timeline->deep.kept_until_step <= timeline->steps.lead_in;
 }
 
 void deep_finish(struct timeline *timeline, uint64_t end_ns)

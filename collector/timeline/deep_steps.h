@@ -25,8 +25,9 @@ struct deep_steps {
     struct deep_stretch running, closed;
     const struct thread *thread;
     bool is_throughout;
-    bool has_kept, has_dropped;
-    uint32_t typical_step; /* the last that counted and was not atypical, or 0 */
+    bool has_judged;
+    uint32_t kept_until_step; /* one past the last that counted */
+    uint32_t typical_step;    /* the last that counted and was not atypical, or 0 */
     uint32_t beats_in_step[BEAT_UPDATE + 1];
     uint32_t window_edges; /* that were made to keep deep steps apart */
 };
@@ -59,4 +60,6 @@ void deep_note_dropped_records(struct deep_steps *deep);
 bool deep_step_ends(struct timeline *timeline, const struct ended_step *step, uint64_t now_ns);
 /* After that: whether the window should end, so that none holds both deep steps and others. */
 bool deep_takes_window_edge(struct timeline *timeline, bool step_was_deep);
+/* Whether there have been deep turns, and none has counted but in steps that turned out to be none. */
+bool deep_lacks_whole_step(const struct timeline *timeline);
 void deep_finish(struct timeline *timeline, uint64_t end_ns);

@@ -56,7 +56,7 @@ void timeline_describe(const struct timeline *timeline, Pb__Process *process, st
     call_log_list(timeline, process, pool);
     process->entry_file = entry_file(timeline);
     describe_steps(&timeline->steps, process);
-    if (timeline->deep.has_dropped && !timeline->deep.has_kept)
+    if (deep_lacks_whole_step(timeline))
         PB_SET(process, lacks_whole_deep_step, true);
     commands_describe(timeline, process);
     process->n_losses = LOSS_KIND_COUNT;

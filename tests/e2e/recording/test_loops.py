@@ -71,6 +71,12 @@ def test_the_time_of_an_iterator_is_input_at_its_own_line(report_of):
     assert line["function"].endswith("forward")
 
 
+def test_each_loop_has_its_operators_or_says_why_not(report_of):
+    for name in {**TRAINING, **INFERENCE}:
+        report = report_of(name)
+        assert bool(report["operators"]) != any(line.startswith("Operators:") for line in report["not_seen"]), name
+
+
 def test_evaluation_is_counted_beside_the_steps(report_of):
     for name, batches in (("evaluation_from_a_generator", 8), ("evaluation_before_the_optimizer", 9), ("rollouts", 0)):
         assert sum(stage["batches"] for stage in report_of(name)["stages"]) == batches
