@@ -113,7 +113,10 @@ def slow_hook(machine):
 
     threads = {name for (name,) in run.query("SELECT thread FROM slices WHERE name = 'slow_hook'")}
     run.expect(threads in ({"autograd (GPU 0)"}, {"autograd"}), f"autograd's thread by name, and not {threads}")
-    backward = run.query("SELECT DISTINCT line FROM kernels WHERE phase = 'backward' AND file LIKE '%training.py'")
+    # In the deep step, they have the lines of the forward pass.
+    backward = run.query(
+        "SELECT DISTINCT line FROM kernels WHERE phase = 'backward' AND file LIKE '%training.py' AND step != 2"
+    )
     run.expect(backward == [(line_with("else loss).backward()"),)], f"kernels under backward(), and not {backward}")
 
 
