@@ -69,7 +69,7 @@ static struct found part_of(const char *path, enum layer_part part)
         for (size_t i = 0; i < window->n_names; i++) {
             const Pb__Name *name = window->names[i];
             if (name->kind == PB__NAME_KIND__NAME_LAYER && name->line == part && name->text.len == strlen(path) &&
-                memcmp(name->text.data, path, strlen(path)) == 0)
+                (!path[0] || memcmp(name->text.data, path, strlen(path)) == 0))
                 sum = (struct found){sum.calls + window->calls[i], sum.total_us + window->total_ns[i] / 1000,
                                      sum.self_us + window->self_ns[i] / 1000};
         }
