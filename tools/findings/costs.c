@@ -20,7 +20,11 @@ static double mean_step_ns(const struct subject *subject, struct step_range step
 
 static struct patterns patterns_of(const struct subject *subject, struct series series)
 {
-    struct patterns patterns = series_patterns_in_full(&series, fmax(0.05 * subject->step_ns, 0.5 * NS_PER_MS));
+    /* Merging blurs spikes into levels, and makes many of those. */
+    bool is_merged = process_steps(subject->rank->process, subject->steps).bucket.is_merged;
+    double least_ns = fmax(0.05 * subject->step_ns, 0.5 * NS_PER_MS);
+    struct patterns patterns =
+        is_merged ? series_patterns(&series, least_ns) : series_patterns_in_full(&series, least_ns);
     series_free(&series);
     return patterns;
 }

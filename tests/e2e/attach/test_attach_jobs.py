@@ -63,7 +63,8 @@ def recorded_pids(session, pid):
     return {process["pid"] for process in record(session, pid, lambda report: True)["processes"]}
 
 
-@pytest.mark.parametrize("variables", ["", "RANK=0 MASTER_PORT=1", "RANK=0 LOCAL_RANK=0 MASTER_PORT=$job"])
+# Processes with one port are one job, so no two tests that may run at once share one.
+@pytest.mark.parametrize("variables", ["", "RANK=0 MASTER_PORT=10", "RANK=0 LOCAL_RANK=0 MASTER_PORT=1$job"])
 def test_two_jobs_under_one_shell_are_kept_apart(session, variables):
     """The second case is a pod, where every process has the variables of its one rank."""
     script = f"for job in 1 2; do {variables} {sys.executable} {session.script(IDLE)} & done; wait"
