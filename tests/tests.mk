@@ -78,12 +78,14 @@ lint:
 
 # Only the tests' files need headers from the environments.
 $(BUILD)/tidy/tests/%: TIDY_FLAGS = $(LINT_FLAGS)
+# Each assertion forks the analyser's paths, until it gives up. In a test it may do so sooner.
+$(BUILD)/tidy/tests/%: ANALYSER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=40000
 
 # clang-tidy cannot list the headers that it has read, so the compiler does.
 $(BUILD)/tidy/%.ok: % .clang-tidy $(GENERATED)
 	@mkdir -p $(@D)
 	@$(CC) $(LANGUAGE) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $@.d $<
-	clang-tidy --quiet $< -- $(LANGUAGE) $(TIDY_FLAGS) 2>$@.log || { cat $@.log; exit 1; }
+	clang-tidy --quiet $< -- $(LANGUAGE) $(TIDY_FLAGS) $(ANALYSER_FLAGS) 2>$@.log || { cat $@.log; exit 1; }
 	@touch $@
 
 -include $(shell find $(BUILD)/tidy -name '*.d' 2>/dev/null)

@@ -121,12 +121,9 @@ def undisturbed_loss():
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize(
-    "way, fault",
-    cases(
-        [("cold", "slow-loader")], of=[(way, f) for way in ("cold", "standby") for f in ("slow-loader", "slow-forward")]
-    ),
-)
+@pytest.mark.long
+@pytest.mark.parametrize("fault", ["slow-loader", "slow-forward"])
+@WAYS
 def test_the_verdict_on_a_running_fsdp_job(session, way, fault, undisturbed_loss):
     def command(*options):
         return torchrun(2, FSDP, "--steps", STEPS, "--workers", 1, *options)
