@@ -17,18 +17,26 @@ static bool is_deep(const struct step *step)
     return step->deep == step->bucket.count;
 }
 
-static bool is_ordinary(const struct step *step)
+static double model_ns(const struct step *step)
 {
-    return step->end_ns && !is_deep(step) && !step->is_paused && !step->compile_ns;
+    return step_mean(step, step_duration_ns(step) - step->phases_ns[PHASE_DATA] - step->phases_ns[PHASE_GC] -
+                               step->phases_ns[PHASE_OTHER]);
+}
+
+/* Depth makes no step faster. So one that is clearly slower than the deep step has had an accident of its own. */
+static bool can_stand_in(const struct step *step, const struct step *deep)
+{
+    return step->end_ns && !is_deep(step) && !step->is_paused && !step->compile_ns &&
+           model_ns(step) <= 1.1 * model_ns(deep);
 }
 
 /* The later of two that are equally near, since the earlier may still be warming up. */
 static const struct step *neighbour_of(struct step_slice steps, size_t index)
 {
     for (size_t distance = 1; distance <= FARTHEST_NEIGHBOUR; distance++) {
-        if (index + distance < steps.count && is_ordinary(&steps.items[index + distance]))
+        if (index + distance < steps.count && can_stand_in(&steps.items[index + distance], &steps.items[index]))
             return &steps.items[index + distance];
-        if (index >= distance && is_ordinary(&steps.items[index - distance]))
+        if (index >= distance && can_stand_in(&steps.items[index - distance], &steps.items[index]))
             return &steps.items[index - distance];
     }
     return NULL;

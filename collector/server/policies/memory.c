@@ -20,7 +20,7 @@ struct kills {
 
 struct watched {
     /* Of a worker. */
-    uint64_t first_inherited_bytes, copied_bytes, largest_leap_bytes;
+    uint64_t first_inherited_bytes, copied_bytes, largest_leap_bytes, second_leap_bytes;
     /* Of a rank. */
     uint64_t workers_resident_bytes, workers_private_bytes;
 };
@@ -41,7 +41,8 @@ static void begin(struct host_job *job, uint64_t now_ns)
     count_kills(job, 0);
 }
 
-/* What a parent overwrites or frees becomes a lone worker's own, all at once. So the largest leap does not count. */
+/* What a parent overwrites or frees becomes a lone worker's own, all at once. So the largest leap counts only as much
+ * as the second. */
 static void follow_copying(struct client *worker)
 {
     const Pb__Status *status = client_status(worker);
@@ -59,8 +60,13 @@ static void follow_copying(struct client *worker)
              lost_bytes = minus_or_zero(watched->first_inherited_bytes, status->inherited_bytes);
     uint64_t leap_bytes = minus_or_zero(gained_bytes < lost_bytes ? gained_bytes : lost_bytes, watched->copied_bytes);
     watched->copied_bytes += leap_bytes;
-    watched->largest_leap_bytes = leap_bytes > watched->largest_leap_bytes ? leap_bytes : watched->largest_leap_bytes;
-    PB_SET(process, copied_bytes, watched->copied_bytes - watched->largest_leap_bytes);
+    if (leap_bytes > watched->largest_leap_bytes) {
+        watched->second_leap_bytes = watched->largest_leap_bytes;
+        watched->largest_leap_bytes = leap_bytes;
+    } else if (leap_bytes > watched->second_leap_bytes) {
+        watched->second_leap_bytes = leap_bytes;
+    }
+    PB_SET(process, copied_bytes, watched->copied_bytes - watched->largest_leap_bytes + watched->second_leap_bytes);
 }
 
 static struct client *find_client(const struct host_job *job, uint64_t id)

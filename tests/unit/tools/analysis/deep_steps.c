@@ -44,9 +44,18 @@ START_TEST(what_a_deep_step_does_outside_the_model_stays)
     ck_assert_double_eq_tol(rank_figures(job, job->ranks.items).mean_ns, 150e6, 1e6);
 }
 
+START_TEST(a_neighbours_accident_is_not_copied)
+{
+    struct sketch *sketch = job_of((struct outline){.ranks = 1, .steps = 21}, 15);
+    sketch_work(sketch, (struct work){"train (train.py:12)", PHASE_BACKWARD, .ms = 400, .from = 16, .to = 17});
+    const struct job *job = sketch_read(ALL);
+    ck_assert_double_eq_tol(rank_figures(job, job->ranks.items).mean_ns, 120e6, 1e6);
+}
+
 TEST_GROUP(deep_steps)
 {
     tcase_add_loop_test(tests, they_are_in_the_counts_and_the_account_and_in_no_figure, 0, 2);
+    tcase_add_test(tests, a_neighbours_accident_is_not_copied);
     tcase_add_test(tests, where_all_are_deep_that_is_what_a_step_is);
     tcase_add_test(tests, what_a_deep_step_does_outside_the_model_stays);
 }
