@@ -240,6 +240,18 @@ static void share_unsampled_time(struct call_tree *tree, const struct call_node 
     free(samplings);
 }
 
+/* The end of a first step may be known only as the second ends. The window before then has the time of both. */
+static bool lacks_its_step(const struct process *process, const struct window *window)
+{
+    if (window->first_step > 1 || window->end_step != window->first_step + 1)
+        return false;
+    struct step step = process_steps(process, (struct step_range){window->first_step, window->end_step});
+    uint64_t model_ns = 0;
+    for (size_t i = 0; i < window->node_count; i++)
+        model_ns += window->nodes[i].phase == PHASE_FORWARD ? window->nodes[i].self_ns : 0;
+    return !model_ns && step.phases_ns[PHASE_FORWARD];
+}
+
 struct call_tree call_tree_in(const struct process *process, struct scope scope)
 {
     struct call_tree tree = {.process = process};
@@ -247,7 +259,7 @@ struct call_tree call_tree_in(const struct process *process, struct scope scope)
     double gpu_steps = 0;
     const window_list *windows = process_windows(process);
     ARRAY_EACH (window, windows) {
-        if (!window_is_in(window, scope))
+        if (!window_is_in(window, scope) || lacks_its_step(process, window))
             continue;
         *ARRAY_PUSH(&tree.slices) = merge_window(&merger, process, window);
         tree.steps += window_step_count(window);

@@ -278,10 +278,13 @@ static struct reading read_rank(const struct slowing *slowing, const struct rank
     if (!sleeps_in_one_place)
         read_gil(&reading, &tree, rank, added_ns, height_ns);
     bool has_gil_holder = reading.line_count;
+    /* Where the windows before the change do not show the usual step, any line would seem to be new. */
+    bool knows_usual = amounts_sum(&tree, contrast.usual_ns) >= step_ns / 3;
     ARRAY_EACH (line, &lines) {
         double others = common_growth(&lines, line, step_ns), all_added_ns = line->added_ns + line->idle_added_ns;
         bool is_idle = line->idle_added_ns >= 0.75 * (line->usual_ns + all_added_ns);
-        bool stands_out = line->usual_ns + all_added_ns >= least_factor * (1 + others) * line->usual_ns &&
+        bool stands_out = knows_usual &&
+                          line->usual_ns + all_added_ns >= least_factor * (1 + others) * line->usual_ns &&
                           all_added_ns >= 3 * others * line->usual_ns;
         if (!has_gil_holder && (is_idle || stands_out) && all_added_ns - others * line->usual_ns >= least_ns)
             blame_line(&reading, slowing, &tree, rank, added_ns, by_site_and_phase, line->spot, line->usual_ns);

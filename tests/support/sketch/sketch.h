@@ -45,6 +45,7 @@ struct outline {
     double transfer_ms;            /* of the all_reduce; 1 by default */
     uint32_t repeated_reductions;  /* in each step */
     bool has_gpu, has_workers;     /* a loader's, one for each rank */
+    bool ends_first_step_late;     /* so its window has the second step's time too */
     bool runs_apart;               /* with no all_reduce */
     bool has_no_group;             /* a lone process, which claims no rank */
     enum recording_state recording;

@@ -265,6 +265,10 @@ static Pb__Window *window_of(const struct sketched_process *process, uint32_t fi
     add_node(window, (struct sketched_node){.name = sketch_name(PB__NAME_KIND__NAME_THREAD, "MainThread", pool),
                                             .line = LEAD_THREAD,
                                             .phase = PHASE_OTHER});
+    if (process->job->outline.ends_first_step_late) {
+        first += first == 1;
+        end += end == 1;
+    }
     ARRAY_EACH (work, &process->job->works) {
         uint64_t calls = 0, ns = 0;
         for (uint32_t step = first; step < end && work->is_in_worker == process->is_worker; step++) {

@@ -1,5 +1,6 @@
 /* Telling the job from its machine. */
 #include "tests/unit/tools/findings/jobs.h"
+#include "tools/findings/call_tree.h"
 
 static const char LOG[] = "train (train.py:22) > log (train.py:8)";
 
@@ -40,6 +41,18 @@ START_TEST(a_cost_that_a_neighbour_stretches_has_not_begun_then)
     sketch_work(job, (struct work){LOG, PHASE_LOGGING, .ms = 50});
     sketch_work(job, (struct work){LOG, PHASE_LOGGING, .ms = 100, .state = WORK_WITHOUT_CORE, .from = 21});
     ck_assert_str_eq(verdict(), "overhead rank 0 log train.py:8; contention step 21");
+}
+END_TEST
+
+START_TEST(a_window_that_lacks_its_step_is_no_measure_of_a_usual_one)
+{
+    healthy_job((struct outline){.steps = 6, .ends_first_step_late = true});
+    struct call_tree tree =
+        call_tree_of(sketch_read((struct selection){0})->ranks.items->process, (struct step_range){1, 6});
+    double *times = call_tree_times(&tree, NULL, CLOCK_OF_HOST);
+    ck_assert_double_eq_tol(amounts_sum(&tree, times) / tree.steps, 100e6, 1e6);
+    free(times);
+    call_tree_free(&tree);
 }
 END_TEST
 
@@ -110,6 +123,7 @@ TEST_GROUP(contention)
 {
     ADD_FOR_EACH_LENGTH(tests, a_neighbour_that_arrives_is_no_line);
     tcase_add_test(tests, a_cost_that_a_neighbour_stretches_has_not_begun_then);
+    tcase_add_test(tests, a_window_that_lacks_its_step_is_no_measure_of_a_usual_one);
     tcase_add_test(tests, code_that_slows_alike_is_the_machine_though_it_had_a_core);
     tcase_add_test(tests, passes_that_slow_beside_an_unchanged_optimizer_are_the_jobs);
     tcase_add_loop_test(tests, a_fault_is_named_beside_a_neighbour, 0, 2);
