@@ -171,18 +171,21 @@ static struct spot by_hook(const struct call_tree *tree, const struct branch *br
     return (struct spot){branch->hook >= 0 ? tree->branches.items[branch->hook].symbol->function : NULL, 0};
 }
 
-/* Batches of unlike sizes make spikes too, but on all the model's lines at once, and a machine keeps no period. A
- * short one is how the loop takes turns. */
+/* Batches of unlike sizes make spikes too, but on all the model's lines at once. A short period is how the loop takes
+ * turns. A neighbour may keep one too, but only stretches lines that run in every step. */
 static void take_extra_work(struct search *search)
 {
     const struct call_tree *tree = search->tree;
+    const struct subject *subject = search->subject;
+    double lost_ns = starved_share(subject->rank->process, subject->steps) * subject->step_ns * steps_in(subject);
     for (enum pattern_part part = PATTERN_HIGH_SPIKES; part < PATTERN_COUNT; part++) {
         const struct pattern *spikes = &search->breakdown.patterns.parts[part];
         if (spikes->shape != SHAPE_PERIODIC || spikes->hits < 3 || spikes->period < 4)
             continue;
         struct group line = largest_group(tree, search->breakdown.parts_ns[part], by_site);
         double *members = amounts_of_group(tree, search->left_ns, by_site, line.spot);
-        if (line.amount >= 0.8 * spikes->total && line.amount >= amounts_sum(tree, members) / 2)
+        double least_in_spikes = lost_ns >= spikes->total / 2 ? 0.8 : 0.5;
+        if (line.amount >= 0.8 * spikes->total && line.amount >= least_in_spikes * amounts_sum(tree, members))
             take_groups(search, members, by_site, WASTE_EXTRA_WORK, LEAST_CODE);
         else
             free(members);

@@ -56,6 +56,14 @@ START_TEST(a_window_that_lacks_its_step_is_no_measure_of_a_usual_one)
 }
 END_TEST
 
+START_TEST(a_neighbour_with_a_period_is_no_extra_work)
+{
+    sketch_work(healthy_job(BESIDE_NEIGHBOUR), (struct work){"train (train.py:16)", PHASE_BACKWARD, .ms = 600,
+                                                             .state = WORK_WITHOUT_CORE, .from = 7, .every = 7});
+    ck_assert_str_eq(verdict(), "contention");
+}
+END_TEST
+
 START_TEST(code_that_slows_alike_is_the_machine_though_it_had_a_core)
 {
     stretched_job((struct outline){.steps = 100}, WORK_RUNNING, 41, 0.8, 0.5);
@@ -124,6 +132,7 @@ TEST_GROUP(contention)
     ADD_FOR_EACH_LENGTH(tests, a_neighbour_that_arrives_is_no_line);
     tcase_add_test(tests, a_cost_that_a_neighbour_stretches_has_not_begun_then);
     tcase_add_test(tests, a_window_that_lacks_its_step_is_no_measure_of_a_usual_one);
+    tcase_add_test(tests, a_neighbour_with_a_period_is_no_extra_work);
     tcase_add_test(tests, code_that_slows_alike_is_the_machine_though_it_had_a_core);
     tcase_add_test(tests, passes_that_slow_beside_an_unchanged_optimizer_are_the_jobs);
     tcase_add_loop_test(tests, a_fault_is_named_beside_a_neighbour, 0, 2);
