@@ -323,6 +323,14 @@ static double find_crowding(struct slowing *slowing, const struct job *job)
     return most - starved_share(slowing->crowded_rank->process, before);
 }
 
+/* Lost time is counted for one thread, and late. The cores' own samples are a second witness. */
+static bool neighbour_arrived(const struct slowing *slowing, const struct job *job)
+{
+    struct step_range before = {slowing->steps.first, steps_during(slowing).first};
+    struct crowding earlier = crowding_of(job, slowing->crowded_rank, before);
+    return earlier.cores > 0 && slowing->crowding.others_cores - earlier.others_cores >= earlier.cores / 4;
+}
+
 static bool are_same_change(const struct pattern *a, const struct pattern *b)
 {
     return a->shape == b->shape && a->end == b->end && a->first + SAME_ONSET_STEPS >= b->first &&
@@ -386,6 +394,7 @@ static void judge(struct slowing *slowing, const struct job *job, const struct p
         return;
     enum core_taker taker = slowing->crowding.taker;
     bool has_lost_cpu = is_crowded && (is_more_crowded || taker == TAKER_OTHERS || taker == TAKER_UNKNOWN);
+    has_lost_cpu |= neighbour_arrived(slowing, job);
     bool is_spread = widest.spread_ns >= slowing->change.pattern.height / 2;
     /* A neighbour on the same core or the same memory slows some code much and other code little, but not by more. */
     slowing->is_in_model_alone =

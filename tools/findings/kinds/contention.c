@@ -62,7 +62,10 @@ static void detect(const struct job *job, findings *candidates)
         finding->share = share_of_wall_time(job, worst, evidence.crowding.share * subject.step_ns * steps_in(&subject));
         finding->is_aside = evidence.crowding.taker != TAKER_THREADS;
     }
-    evidence.crowding.taker = evidence.crowding.share >= LEAST_TOLD_SHARE ? evidence.crowding.taker : TAKER_UNKNOWN;
+    /* Lost time is the main thread's, and another may run the steps. */
+    if (evidence.crowding.share < LEAST_TOLD_SHARE)
+        evidence.crowding.taker =
+            evidence.crowding.others_cores > evidence.crowding.cores / 2 ? TAKER_OTHERS : TAKER_UNKNOWN;
     finding->advice = TAKERS[evidence.crowding.taker].advice;
     finding_set_evidence(finding, &evidence);
 }
@@ -103,6 +106,8 @@ static void describe(const struct job *job, struct finding *finding)
                     phrase_duration(evidence->before_ns), phrase_duration(evidence->step_ns));
         if (evidence->crowding.share >= LEAST_TOLD_SHARE)
             finding_say(finding, "Rank %s, and no line has grown by itself.", lost);
+        else if (taker)
+            finding_say(finding, "The same code takes longer throughout.");
         else
             finding_say(finding, "The same code takes longer throughout, though it had a core: a neighbour may share "
                                  "that or its memory, or its clock is lower.");
