@@ -1,5 +1,6 @@
 """gpu-check's table and archives. Each grows as rows come in, so whatever stops the check leaves them readable."""
 
+import contextlib
 import gzip
 import tarfile
 import threading
@@ -8,7 +9,8 @@ import time
 from machine import FAIL, NOT_RUN, PASS
 
 NAME_WIDTH = 58
-TABLE, LOGS, FIXTURES = "table.txt", "logs.tar.gz", "fixtures.tar.gz"
+TABLE, LOGS, FIXTURES, RUNS = "table.txt", "logs.tar.gz", "fixtures.tar.gz", "runs.tar.gz"
+LARGEST_KEPT_RUN_BYTES = 4 << 20
 
 
 def append_to_archive(archive, files):
@@ -27,7 +29,7 @@ class Results:
     def __init__(self, folder):
         self.folder, self.rows, self.lock = folder, [], threading.Lock()
         folder.mkdir(parents=True, exist_ok=True)
-        for name in (TABLE, LOGS, FIXTURES):
+        for name in (TABLE, LOGS, FIXTURES, RUNS):
             (folder / name).unlink(missing_ok=True)
 
     def write(self, line):
@@ -45,6 +47,13 @@ class Results:
             append_to_archive(self.folder / LOGS, logs)
             fixtures = {f"fixtures/{path.name}": path for path in machine.fixtures.iterdir()}
             append_to_archive(self.folder / FIXTURES, fixtures)
+            for runs in machine.scratch.glob("runs-*/"):
+                # A collector that is closing its run may still rename a file.
+                with contextlib.suppress(FileNotFoundError):
+                    files = [path for path in runs.rglob("*") if path.is_file()]
+                    if sum(path.stat().st_size for path in files) <= LARGEST_KEPT_RUN_BYTES:
+                        stored = {f"runs/{check}/{path.relative_to(machine.scratch)}": path for path in files}
+                        append_to_archive(self.folder / RUNS, stored)
 
     def count(self, verdict):
         return sum(row.verdict == verdict for row in self.rows)
