@@ -1,6 +1,6 @@
 # `make` only builds. The targets that install things first (dist, demo, test, bench) are in the files that
 # it includes at the end.
-VERSION := 0.1.0
+VERSION := 0.2.0
 PREFIX ?= /usr/local
 BUILD ?= build
 CFLAGS ?= -O2 -g
