@@ -47,6 +47,26 @@ def with_wheel(session, *arguments, **options):
     return folder
 
 
+def repository(session):
+    """The working tree as it is now, committed, at a git URL."""
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", f"--git-dir={session.folder}/git"]
+    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Everything"]):
+        session.run(*git, f"--work-tree={ROOT}", *words, preload=False)
+    return f"git+file://{session.folder}/git"
+
+
+def wheel_by_pip(session):
+    folder = new_environment(session)
+    pip_install(session, folder, "--no-index", dist(".whl"))
+    return folder
+
+
+def from_git(session, **variables):
+    folder = new_environment(session)
+    pip_install(session, folder, repository(session), env=variables)
+    return folder
+
+
 def as_ordinary_user(session):
     """The start of a command that runs the rest without root, and out of sight of the checkout."""
     if os.geteuid() != 0:

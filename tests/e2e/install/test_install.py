@@ -12,7 +12,15 @@ import pytest
 from attaching import LOOP, end, start_ready, way_in
 from gpu_jobs import simulate
 from harness import CACHE, ROOT, WORKLOADS, calls, environment, python, torchrun
-from installs import as_ordinary_user, dist, new_environment, pip_install, site_packages, with_wheel
+from installs import (
+    as_ordinary_user,
+    dist,
+    from_git,
+    pip_install,
+    site_packages,
+    wheel_by_pip,
+    with_wheel,
+)
 from isolation import container, wait_until_listening
 from native_stacks import NATIVE_JOB, check_stack_of_blocked_thread
 
@@ -23,26 +31,6 @@ JOB = "def work(): pass\nfor _ in range(7): work()"
 def unpacked_tarball(session):
     session.run("tar", "-xzf", dist(".tar.gz"), preload=False)
     (folder,) = session.folder.glob("libprof-*.*")
-    return folder
-
-
-def repository(session):
-    """The working tree as it is now, committed, at a git URL."""
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", f"--git-dir={session.folder}/git"]
-    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Everything"]):
-        session.run(*git, f"--work-tree={ROOT}", *words, preload=False)
-    return f"git+file://{session.folder}/git"
-
-
-def wheel_by_pip(session):
-    folder = new_environment(session)
-    pip_install(session, folder, "--no-index", dist(".whl"))
-    return folder
-
-
-def from_git(session, **variables):
-    folder = new_environment(session)
-    pip_install(session, folder, repository(session), env=variables)
     return folder
 
 

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 from harness import ROOT, line_of
-from installs import with_wheel
+from installs import as_ordinary_user, from_git, wheel_by_pip, with_wheel
 
 GUIDE = ROOT / "docs/guide"
 
@@ -18,8 +18,7 @@ def apply(diff, text):
     return text.replace(old, new)
 
 
-def follow_tutorial(session, env):
-    """Gives what each block of commands printed, and the slow line."""
+def follow_tutorial(session, env, user=()):
     script, outputs = session.folder / "train.py", []
     for language, block in re.findall(r"```(\w+)\n(.*?)```", (GUIDE / "tutorial.md").read_text(), re.DOTALL):
         if language == "python":
@@ -28,20 +27,27 @@ def follow_tutorial(session, env):
         elif language == "diff":
             script.write_text(apply(block, script.read_text()))
         else:
-            done = session.run("sh", "-ec", block, preload=False, env=env)
+            done = session.run(*user, "sh", "-ec", block, preload=False, env=env)
             outputs.append(done.stdout + done.stderr)
-    return outputs, slow_line
 
-
-@pytest.mark.alone
-def test_the_tutorial_and_every_other_command_of_the_guide(session):
-    env = {"PATH": f"{with_wheel(session)}/bin:/usr/bin:/bin"}
-    (report, lists, diff, _), slow_line = follow_tutorial(session, env)
+    report, lists, diff, _ = outputs
     assert "SLOW INPUT" in report and f"Images.__getitem__ (train.py:{slow_line})" in report
     assert f"Line {slow_line} works out" in (GUIDE / "tutorial.md").read_text()
     assert all(f"\n{heading}" in lists for heading in ("Functions", "Layers", "Operators"))
     assert "FASTER by" in diff and "Images.__getitem__" in diff
 
+
+@pytest.mark.long
+@pytest.mark.alone
+@pytest.mark.parametrize("install", [wheel_by_pip, from_git])
+def test_the_tutorial_as_an_ordinary_user_with_no_checkout(session, install):
+    follow_tutorial(session, {"PATH": f"{install(session)}/bin:/usr/bin:/bin"}, as_ordinary_user(session))
+
+
+@pytest.mark.alone
+def test_the_tutorial_and_every_other_command_of_the_guide(session):
+    env = {"PATH": f"{with_wheel(session)}/bin:/usr/bin:/bin"}
+    follow_tutorial(session, env)
     mentioned = {each for page in GUIDE.glob("*.md") for each in re.findall(r"`(prof [^`]+)`", page.read_text())}
     assert len(mentioned) > 10
     for command in sorted(mentioned):
