@@ -2,10 +2,11 @@
 # it includes at the end.
 VERSION := 0.2.0
 PREFIX ?= /usr/local
-BUILD ?= build
 CFLAGS ?= -O2 -g
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/libprof
 JOBS := $(shell nproc)
+include tools/package/cross.mk
+BUILD ?= build
 
 # Debian's packages, each with a file that shows it to be there.
 BUILD_NEEDS := gcc:$(firstword $(CC)) libc6-dev:stdio.h protobuf-c-compiler:protoc-c libprotobuf-c-dev:libprotobuf-c.a \
@@ -18,7 +19,8 @@ BINARIES := libprof.so profd prof
 # Where `make dist` links them again, for older systems.
 PORTABLE := $(BUILD)/manylinux
 
-LANGUAGE := -std=c11 -D_GNU_SOURCE -DLIBPROF_VERSION='"$(VERSION)"' -I. -isystem $(BUILD)/generated
+# A plain char is unsigned on Arm, unless the compiler is told.
+LANGUAGE := -std=c11 -fsigned-char -D_GNU_SOURCE -DLIBPROF_VERSION='"$(VERSION)"' -I. -isystem $(BUILD)/generated
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -fPIC -fvisibility=hidden -MMD -MP
 
@@ -47,6 +49,7 @@ STATIC_LIBRARIES := -Wl,-Bstatic -lprotobuf-c -lyajl_s -liberty -lunistring -lel
 all: $(addprefix $(BUILD)/,$(BINARIES))
 
 $(BUILD)/has-packages: Makefile
+	@$(if $(IS_CROSS),$(SET_UP_BUILD))
 	@tools/package/check-packages '$(CC) $(CPPFLAGS)' $(BUILD_NEEDS)
 	@mkdir -p $(@D) && touch $@
 

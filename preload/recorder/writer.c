@@ -112,6 +112,18 @@ static bool restate(struct writer *writer)
     return true;
 }
 
+/* Another thread asks for the slow path by storing its reason, and then a limit of NULL. Either that store comes after
+ * ours, or the loads here see the reason. */
+static void allow_fast_path(struct writer *writer)
+{
+    uint64_t *limit = writer->block_end - TIME_NOTE_WORDS;
+    if (atomic_load_explicit(&writer->limit, memory_order_relaxed) == limit)
+        return;
+    writer->limit = limit;
+    if (writer->doubted_from || writer->connection != writers_connection)
+        writer->limit = NULL;
+}
+
 /* Call before the writer's own stack changes. */
 static bool write_record(struct writer *writer, uint32_t op, uint32_t extra, const uint64_t *args, unsigned arg_count,
                          const char *text)
@@ -129,7 +141,7 @@ static bool write_record(struct writer *writer, uint32_t op, uint32_t extra, con
         writer->known_depth = trusted < writer->known_depth ? trusted : writer->known_depth;
     }
     if ((!writer->out_of_step || restate(writer)) && append(writer, op, extra, args, arg_count, text)) {
-        atomic_store_explicit(&writer->limit, writer->block_end - TIME_NOTE_WORDS, memory_order_relaxed);
+        allow_fast_path(writer);
         return true;
     }
     recorder_count_loss(LOSS_RING_FULL, 1);

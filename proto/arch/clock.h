@@ -13,8 +13,7 @@ enum {
 
 static inline uint64_t clock_tick(bool use_tsc)
 {
-    return __builtin_expect(use_tsc, 1) ? machine_cycles() >> MACHINE_CYCLE_SHIFT
-                                        : monotonic_ns() >> SYSTEM_CLOCK_SHIFT;
+    return __builtin_expect(use_tsc, 1) ? machine_ticks() : monotonic_ns() >> SYSTEM_CLOCK_SHIFT;
 }
 
 /* Whether the TSC runs at one rate and in step on every core. */

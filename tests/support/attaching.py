@@ -94,6 +94,12 @@ def status_of(pid, field):
     return Path(f"/proc/{pid}/status").read_text().split(f"\n{field}:")[1].split()[0]
 
 
+def is_in_call(pid, name, *arguments):
+    numbers = {"x86_64": {"read": 0, "clock_nanosleep": 230}, "aarch64": {"read": 63, "clock_nanosleep": 115}}
+    words = [str(numbers[os.uname().machine][name]), *arguments]
+    return Path(f"/proc/{pid}/syscall").read_text().split()[: len(words)] == words
+
+
 def is_untouched(pid):
     return "libprof.so" not in Path(f"/proc/{pid}/maps").read_text() and status_of(pid, "TracerPid") == "0"
 

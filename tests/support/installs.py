@@ -14,9 +14,9 @@ NOBODY = 65534
 
 
 def dist(suffix):
-    built = list((ROOT / "dist").glob(f"libprof-*{suffix}")) or pytest.skip(
-        "needs make dist, which failed or has not run"
-    )
+    built = list((ROOT / "dist").glob(f"libprof-*{os.uname().machine}{suffix}"))
+    if not built:
+        pytest.skip("needs make dist, which failed or has not run")
     return max(built, key=os.path.getmtime)
 
 

@@ -54,21 +54,14 @@ static bool is_safe(const struct image *image, struct thread_place place, bool t
     return is_plain_wait(place.system_call) || !object || !may_run_under_lock(image, object);
 }
 
-/* The file says "running", or gives the number and the arguments of the call that the thread waits in. */
-static bool is_harmless_to_stop(pid_t pid, pid_t tid, bool takes_running)
+static bool is_harmless_to_stop(pid_t tid, bool takes_running)
 {
-    char *name = text_format("task/%d/syscall", tid), *text = process_file(pid, name), *next = text;
-    bool is_harmless = takes_running;
-    if (text && text[0] != 'r') {
-        long number = strtol(text, &next, 10);
-        uint64_t flags = 0;
-        for (int position = number == SYS_recvfrom ? 4 : number == SYS_recvmsg ? 3 : 0; position > 0; position--)
-            flags = strtoull(next, &next, 16);
-        is_harmless = is_plain_wait(number) && !(flags & MSG_WAITALL);
-    }
-    free(name);
-    free(text);
-    return is_harmless;
+    struct thread_place place;
+    if (!thread_read_place(tid, &place))
+        return takes_running;
+    long number = place.system_call;
+    uint64_t flags = number == SYS_recvfrom ? place.arguments[3] : number == SYS_recvmsg ? place.arguments[2] : 0;
+    return is_plain_wait(number) && !(flags & MSG_WAITALL);
 }
 
 static bool is_asked_to_end(void)
@@ -83,10 +76,11 @@ static int try_each_thread(const struct image *image, struct tracee *tracee, boo
     pid_list threads = process_threads(image->pid);
     int error = threads.count ? -EAGAIN : -ESRCH;
     for (size_t i = 0; i < threads.count && error == -EAGAIN; i++) {
-        if (!is_harmless_to_stop(image->pid, threads.items[i], takes_running))
+        if (!is_harmless_to_stop(threads.items[i], takes_running))
             continue;
         error = tracee_stop(tracee, threads.items[i]);
-        if (!error && !is_safe(image, registers_place(&tracee->registers), takes_lock_wait)) {
+        if (!error && !(registers_can_be_saved(tracee->tid) &&
+                        is_safe(image, registers_place(&tracee->registers, tracee->is_rewound), takes_lock_wait))) {
             tracee_release(tracee);
             error = -EAGAIN;
         }

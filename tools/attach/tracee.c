@@ -2,12 +2,14 @@
 
 #include <elf.h>
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/ptrace.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 
+#include "collector/support/host_process.h"
 #include "proto/arch/clock.h"
-#include <string.h>
 
 enum {
     STOP_WITHIN_S = 5,
@@ -45,33 +47,102 @@ static int await_stop(pid_t tid, uint64_t deadline_ns)
     }
 }
 
-int tracee_stop(struct tracee *tracee, pid_t tid)
+/* The file says "running", or gives the call's number and arguments, the stack pointer and the address. */
+bool thread_read_place(pid_t tid, struct thread_place *place)
 {
-    tracee->tid = tid;
-    tracee->is_borrowed = false;
-    if (ptrace(PTRACE_SEIZE, tid, 0, PTRACE_O_TRACESYSGOOD) != 0)
-        return -errno;
-    ptrace(PTRACE_INTERRUPT, tid, 0, 0);
-    int stop = await_stop(tid, monotonic_ns() + STOP_WITHIN_S * NS_PER_S);
+    char *text = process_file(tid, "syscall"), *next = text;
+    bool is_blocked = text && text[0] != 'r';
+    *place = (struct thread_place){.system_call = is_blocked ? strtol(text, &next, 10) : -1};
+    if (place->system_call >= 0) {
+        for (int i = 0; i < SYSTEM_CALL_ARGUMENTS; i++)
+            place->arguments[i] = strtoull(next, &next, 16);
+        place->address = strtoull(strrchr(text, ' '), NULL, 16);
+    }
+    free(text);
+    return is_blocked;
+}
+
+/* The stop is not the one that we asked for. A signal of the job's own came first, and is passed on. */
+static int let_go(pid_t tid, int stop)
+{
     if (stop < 0)
         return stop;
-    if (stop != OUR_STOP || !move_registers(PTRACE_GETREGSET, tid, &tracee->registers)) {
-        /* A signal of the job's own came first, and is passed on. */
-        ptrace(PTRACE_DETACH, tid, 0, (uintptr_t)(stop >> 8 ? 0 : stop));
-        return -EAGAIN;
-    }
-    registers_resume_interrupted_call(&tracee->registers);
+    ptrace(PTRACE_DETACH, tid, 0, (uintptr_t)(stop >> 8 ? 0 : stop));
+    return -EAGAIN;
+}
+
+static int await_our_stop(struct tracee *tracee, const struct thread_place *before)
+{
+    int stop = await_stop(tracee->tid, monotonic_ns() + STOP_WITHIN_S * NS_PER_S);
+    if (stop != OUR_STOP || !move_registers(PTRACE_GETREGSET, tracee->tid, &tracee->registers))
+        return let_go(tracee->tid, stop);
+    registers_resume_interrupted_call(&tracee->registers, before);
     return 0;
+}
+
+static bool stands_before_system_call(const struct tracee *tracee)
+{
+    long code = ptrace(PTRACE_PEEKTEXT, tracee->tid, registers_address(&tracee->registers), 0);
+    return memcmp(&code, SYSTEM_CALL_INSTRUCTION, SYSTEM_CALL_BYTES) == 0;
+}
+
+/* Lets the thread make the system call that it stands before, and stops it again at once. A kernel that rewinds keeps
+ * the rest of what it knows of the call to itself, and forgets that when the thread runs our code. So this is done
+ * twice. Before, it shows whether the call really waits, and turns a timed one into the call for the time that is left.
+ * After, it lets a signal that came meanwhile interrupt the call. */
+static int stop_in_own_call(struct tracee *tracee)
+{
+    uint64_t address = registers_address(&tracee->registers);
+    struct user_regs_struct entry;
+    move_registers(PTRACE_SETREGSET, tracee->tid, &tracee->registers);
+    ptrace(PTRACE_SYSCALL, tracee->tid, 0, 0);
+    /* It has one instruction to run, and may not be left with its signals blocked. */
+    int stop = await_stop(tracee->tid, UINT64_MAX);
+    if (tracee->is_borrowed)
+        ptrace(PTRACE_SETSIGMASK, tracee->tid, sizeof tracee->signal_mask, &tracee->signal_mask);
+    tracee->is_borrowed = false;
+    if (stop != SYSTEM_CALL_STOP || !move_registers(PTRACE_GETREGSET, tracee->tid, &entry))
+        return let_go(tracee->tid, stop);
+    ptrace(PTRACE_INTERRUPT, tracee->tid, 0, 0);
+    ptrace(PTRACE_CONT, tracee->tid, 0, 0);
+    struct thread_place call = registers_place(&entry, true);
+    int error = await_our_stop(tracee, &call);
+    tracee->is_rewound = !error && registers_address(&tracee->registers) == address;
+    return error;
+}
+
+int tracee_stop(struct tracee *tracee, pid_t tid)
+{
+    struct thread_place before;
+    tracee->tid = tid;
+    tracee->is_borrowed = tracee->is_rewound = false;
+    if (ptrace(PTRACE_SEIZE, tid, 0, PTRACE_O_TRACESYSGOOD) != 0)
+        return -errno;
+    thread_read_place(tid, &before);
+    ptrace(PTRACE_INTERRUPT, tid, 0, 0);
+    int error = await_our_stop(tracee, &before);
+    return !error && STOP_REWINDS_SYSTEM_CALL && stands_before_system_call(tracee) ? stop_in_own_call(tracee) : error;
+}
+
+static bool save_extended_state(struct tracee *tracee)
+{
+    for (const unsigned *kind = EXTENDED_STATE_KINDS; *kind; kind++) {
+        tracee->extended_kind = *kind;
+        tracee->extended_size = sizeof tracee->extended_state;
+        if (transfer(PTRACE_GETREGSET, tracee->tid, *kind, tracee->extended_state, &tracee->extended_size))
+            return true;
+        if (errno != EINVAL)
+            break;
+    }
+    return false;
 }
 
 bool tracee_borrow(struct tracee *tracee)
 {
     uint64_t all = UINT64_MAX;
-    tracee->extended_size = sizeof tracee->extended_state;
-    tracee->is_borrowed =
-        transfer(PTRACE_GETREGSET, tracee->tid, EXTENDED_STATE_KIND, tracee->extended_state, &tracee->extended_size) &&
-        ptrace(PTRACE_GETSIGMASK, tracee->tid, sizeof all, &tracee->signal_mask) == 0 &&
-        ptrace(PTRACE_SETSIGMASK, tracee->tid, sizeof all, &all) == 0;
+    tracee->is_borrowed = save_extended_state(tracee) &&
+                          ptrace(PTRACE_GETSIGMASK, tracee->tid, sizeof all, &tracee->signal_mask) == 0 &&
+                          ptrace(PTRACE_SETSIGMASK, tracee->tid, sizeof all, &all) == 0;
     return tracee->is_borrowed;
 }
 
@@ -114,11 +185,10 @@ uint64_t object_find_system_call(const struct image *image, const struct loaded_
 {
     static uint8_t code[SEARCH_BYTES];
     for (uint64_t start = object->code_start; start + sizeof code <= object->code_end; start += sizeof code) {
-        const uint8_t *found = image_read(image, start, code, sizeof code)
-                                   ? memmem(code, sizeof code, SYSTEM_CALL_INSTRUCTION, SYSTEM_CALL_BYTES)
-                                   : NULL;
-        if (found)
-            return start + (uint64_t)(found - code);
+        bool is_read = image_read(image, start, code, sizeof code);
+        for (size_t offset = 0; is_read && offset + SYSTEM_CALL_BYTES <= sizeof code; offset += INSTRUCTION_ALIGNMENT)
+            if (memcmp(code + offset, SYSTEM_CALL_INSTRUCTION, SYSTEM_CALL_BYTES) == 0)
+                return start + offset;
     }
     return 0;
 }
@@ -141,10 +211,13 @@ long tracee_start_loader(struct tracee *tracee, uint64_t code, uint64_t data, ui
 
 void tracee_release(struct tracee *tracee)
 {
-    move_registers(PTRACE_SETREGSET, tracee->tid, &tracee->registers);
     if (tracee->is_borrowed) {
-        transfer(PTRACE_SETREGSET, tracee->tid, EXTENDED_STATE_KIND, tracee->extended_state, &tracee->extended_size);
-        ptrace(PTRACE_SETSIGMASK, tracee->tid, sizeof tracee->signal_mask, &tracee->signal_mask);
+        transfer(PTRACE_SETREGSET, tracee->tid, tracee->extended_kind, tracee->extended_state, &tracee->extended_size);
+        if (!tracee->is_rewound)
+            ptrace(PTRACE_SETSIGMASK, tracee->tid, sizeof tracee->signal_mask, &tracee->signal_mask);
+        else if (stop_in_own_call(tracee) != 0)
+            return;
     }
+    move_registers(PTRACE_SETREGSET, tracee->tid, &tracee->registers);
     ptrace(PTRACE_DETACH, tracee->tid, 0, 0);
 }

@@ -14,11 +14,16 @@ enum {
 struct tracee {
     pid_t tid;
     bool is_borrowed;
+    bool is_rewound; /* it was waiting, and stands before that system call: see STOP_REWINDS_SYSTEM_CALL */
     struct user_regs_struct registers;
     uint64_t signal_mask;
+    unsigned extended_kind;
     size_t extended_size;
     uint8_t extended_state[EXTENDED_STATE_BYTES]; /* floating-point and vector registers */
 };
+
+/* The system call that a thread is in, without stopping it. Returns false if it is running. */
+bool thread_read_place(pid_t tid, struct thread_place *place);
 
 /* Returns 0 or a negative errno: -EAGAIN if the thread did not stop for us, and runs on. */
 int tracee_stop(struct tracee *tracee, pid_t tid);

@@ -213,7 +213,8 @@ static void check_attach(void)
 static void check_clock(void)
 {
     bool is_fast = clock_tsc_is_safe();
-    say("Fast clock", is_fast, is_fast ? "the TSC" : "the TSC is not safe here, so each event costs more");
+    say("Fast clock", is_fast,
+        is_fast ? MACHINE_COUNTER_NAME : MACHINE_COUNTER_NAME " is not safe here, so each event costs more");
 }
 
 int doctor_main(int argc, char **argv)

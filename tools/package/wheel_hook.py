@@ -25,7 +25,8 @@ class Binaries(BuildHookInterface):  # type: ignore[type-arg]
         portable = os.environ.get("MANYLINUX_STAGE")
         stage = Path(portable) if portable else build_for_this_machine(self.root)
         # One wheel serves every Python, since the library links none.
-        build_data["tag"] = f"py3-none-{'manylinux_2_28' if portable else 'linux'}_{os.uname().machine}"
+        platform = f"manylinux_2_28_{os.environ['MANYLINUX_ARCH']}" if portable else f"linux_{os.uname().machine}"
+        build_data["tag"] = f"py3-none-{platform}"
         build_data["pure_python"] = False
         build_data["shared_scripts"] = {str(path): path.name for path in (stage / "bin").iterdir()}
         build_data["force_include"][str(stage / "lib")] = "libprof"

@@ -26,13 +26,20 @@ enum {
     NO_POOL = LIMIT_POOLS
 };
 
-static struct {
+static struct originals {
     void (*host_new)(void *reporter, void *address, size_t bytes);
     void (*host_delete)(void *reporter, void *address);
     void (*host_failure)(void *reporter, size_t bytes);
     void (*usage)(void *address, int64_t change, size_t allocated, size_t reserved, uint16_t device);
     void (*device_failure)(int64_t bytes, size_t allocated, size_t reserved, uint16_t device);
 } torch;
+
+/* A caller reaches a hook by a plain load of the word that we wrote last. Arm may run a later load ahead of that. */
+static const struct originals *originals(void)
+{
+    atomic_thread_fence(memory_order_acquire);
+    return &torch;
+}
 
 /* What the collector has been told of each device. A race between two threads only tells it twice. */
 static struct device {
@@ -84,20 +91,20 @@ static void on_host_new(void *reporter, void *address, size_t bytes)
 {
     if (__builtin_expect(!blocks_pass_over_on_host(bytes), 0) && bytes && is_on())
         blocks_add(address, bytes, HOST_POOL, 0);
-    torch.host_new(reporter, address, bytes);
+    originals()->host_new(reporter, address, bytes);
 }
 
 static void on_host_delete(void *reporter, void *address)
 {
     if (__builtin_expect(blocks_may_hold(address), 0))
         blocks_remove(address, 0);
-    torch.host_delete(reporter, address);
+    originals()->host_delete(reporter, address);
 }
 
 static void on_host_failure(void *reporter, size_t bytes)
 {
     tell_of_failure(HOST_POOL, bytes, 0, 0);
-    torch.host_failure(reporter, bytes);
+    originals()->host_failure(reporter, bytes);
 }
 
 /* Of a device, under its allocator's lock; or of memory that processes share, whose totals mean nothing. */
@@ -112,13 +119,13 @@ static void on_usage(void *address, int64_t change, size_t allocated, size_t res
             tell_of_reserve(pool, reserved);
         blocks_add(address, (size_t)change, pool, total);
     }
-    torch.usage(address, change, allocated, reserved, device);
+    originals()->usage(address, change, allocated, reserved, device);
 }
 
 static void on_device_failure(int64_t bytes, size_t allocated, size_t reserved, uint16_t device)
 {
     tell_of_failure(pool_of(device), (uint64_t)bytes, allocated, reserved);
-    torch.device_failure(bytes, allocated, reserved, device);
+    originals()->device_failure(bytes, allocated, reserved, device);
 }
 
 enum hook_id {

@@ -42,7 +42,7 @@ const char *torch_api_load(void)
 bool torch_will_call(struct callback_pair pair, int scope)
 {
     union torch_object list;
-    torch.list_callbacks(&list, scope);
+    machine_call_for_object(&list, scope, torch.list_callbacks);
     bool is_listed = false;
     for (uint32_t i = 0; i < list.pair_count; i++)
         is_listed |= list.pairs[i].start == pair.start && list.pairs[i].end == pair.end;

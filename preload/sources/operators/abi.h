@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "proto/arch/machine.h"
+
 typedef struct record_function record_function;
 typedef struct tensor_impl tensor_impl;
 typedef tensor_impl **tensor_handle; /* an at::Tensor on the heap */
@@ -40,7 +42,7 @@ struct value_span {
     size_t count;
 };
 
-/* `start` returns a std::unique_ptr, which goes through a hidden first argument. */
+/* `start` returns a std::unique_ptr, which goes through a hidden argument: see MACHINE_OBJECT_RETURNER. */
 struct callback_pair {
     void **(*start)(void **context, const record_function *record);
     void (*end)(const record_function *record, void *context);
@@ -80,7 +82,8 @@ struct name_variant {
     X(void, disable_callback, (uint64_t), "_ZN2at15disableCallbackEm")                                                 \
     X(void, enable_callback, (uint64_t), "_ZN2at16reenableCallbackEm")                                                 \
     X(bool, callbacks_are_enabled, (void), "_ZN2at23isRecordFunctionEnabledEv")                                        \
-    X(void *, list_callbacks, (union torch_object *, int), "_ZN2at16getStepCallbacksENS_11RecordScopeE")               \
+    /* Only for machine_call_for_object(). */                                                                          \
+    X(void, list_callbacks, (void), "_ZN2at16getStepCallbacksENS_11RecordScopeE")                                      \
     X(const char *, name_of, (const record_function *), "_ZNK2at14RecordFunction4nameEv")                              \
     X(uint64_t, thread_number, (void), "_ZN2at14RecordFunction15currentThreadIdEv")                                    \
     /* The rest serve only for learning. Those with plain names catch every exception, and return 0 for success. */    \

@@ -123,6 +123,8 @@ static void **observe_start(void **context, const record_function *record)
     return context;
 }
 
+MACHINE_OBJECT_RETURNER(observe_start_for_torch, observe_start);
+
 static void observe_end(const record_function *record, void *context)
 {
     (void)record, (void)context;
@@ -140,7 +142,7 @@ static size_t find_thread(const union torch_object *object, uint8_t scope)
 static bool is_registered(struct callback_pair pair, uint8_t scope)
 {
     union torch_object list = {.bytes = {0}};
-    torch.list_callbacks(&list, scope);
+    machine_call_for_object(&list, scope, torch.list_callbacks);
     size_t place = find_only(&list, LARGEST_RECORD, &pair, sizeof pair),
            first = (uintptr_t)list.pairs - (uintptr_t)&list;
     return place && first <= place && (place - first) / sizeof pair + 1 == list.pair_count && find_thread(&list, scope);
@@ -259,7 +261,7 @@ const char *torch_learn(void)
         return "process_vm_readv is forbidden here, so its layouts cannot be checked safely";
     seen = (struct observations){0};
     torch_layout = (struct torch_layout){0};
-    const struct torch_callback callback = {.pair = {observe_start, observe_end},
+    const struct torch_callback callback = {.pair = {observe_start_for_torch, observe_end},
                                             .probability = 1,
                                             .scopes = {[SCOPE_OPERATOR] = true, [SCOPE_SCRIPT] = true},
                                             .needs_inputs = true,

@@ -20,10 +20,11 @@ static _Atomic uint64_t operators_left;
 
 static void **on_start(void **context, const record_function *record);
 static void on_end(const record_function *record, void *context);
+MACHINE_OBJECT_RETURNER(on_start_for_torch, on_start);
 
 /* User ranges are left to the Python source. Listening to them would add a callback to each collective's future. */
 static const struct torch_callback CALLBACK = {
-    .pair = {on_start, on_end},
+    .pair = {on_start_for_torch, on_end},
     .probability = 1,
     .scopes = {[SCOPE_OPERATOR] = true, [SCOPE_NODE] = true, [SCOPE_SCRIPT] = true},
     .needs_inputs = true,

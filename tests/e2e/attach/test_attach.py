@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from attaching import (
     descriptors_of,
     end,
     has_called,
+    is_in_call,
     own_threads,
     record,
     start_loop,
@@ -121,7 +123,7 @@ def test_a_thread_that_keeps_the_gil_is_a_hang_until_it_lets_go(session, way, ve
         while not goes_on(): pass
     """
     job = start_loop(session, way, python(version), source)
-    wait_for(lambda: Path(f"/proc/{job.pid}/syscall").read_text().startswith("0 0x0 "), "the read")
+    wait_for(lambda: is_in_call(job.pid, "read", "0x0"), "the read")
     session.prof("attach", job.pid, "--hang", "1s")
     assert "seems hung" in job.stderr.readline()
     finding = session.report_when(lambda report: report["state"] == "hung", "the hang")["findings"][0]
@@ -365,6 +367,25 @@ def test_cold_attaches_to_busy_targets(session, round):
         report = session.report()
         assert (report["ranks"][0]["pid"], report["state"]) == (job.pid, "finished")
         assert "keep_busy" in calls(report), (version, kinds)
+
+
+def test_a_sleep_that_a_cold_attach_interrupts_does_not_start_over(session):
+    source = """
+        import ctypes, signal
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        left = (ctypes.c_long * 2)()
+        print("ready", flush=True)
+        print(ctypes.CDLL(None).nanosleep((ctypes.c_long * 2)(1000, 0), left), left[0] + left[1] / 1e9)
+    """
+    job = start_loop(session, "cold", source=source)
+    wait_for(lambda: is_in_call(job.pid, "clock_nanosleep"), "the sleep")
+    began = time.monotonic()
+    time.sleep(1)
+    session.prof("attach", job.pid)
+    slept = time.monotonic() - began
+    job.send_signal(signal.SIGUSR1)
+    result, left = end(job).split()
+    assert result == "-1" and float(left) < 1000.01 - slept
 
 
 @pytest.mark.parametrize("version, cycles", cases([("3.12", 10)], of=[("3.12", 10), ("3.11", 100), ("3.13", 100)]))

@@ -1,10 +1,10 @@
 /* Work for attach_target.py that an injection could spoil. Each function returns whether its result is right. */
 #include <dlfcn.h>
 #include <errno.h>
-#include <immintrin.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/epoll.h>
 #include <time.h>
 #include <unistd.h>
@@ -30,6 +30,9 @@ int in_malloc(void)
     return is_right;
 }
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+
 /* The sums live in vector and x87 registers throughout, and errno is set long before it is read. */
 __attribute__((target("avx"))) int in_floating_point(void)
 {
@@ -49,6 +52,38 @@ __attribute__((target("avx"))) int in_floating_point(void)
     return lanes[0] == ROUNDS && lanes[3] == 4.0 * ROUNDS && wide_sum == ROUNDS * 0.5L &&
            *(volatile int *)&errno == EDOM;
 }
+
+#else
+#include <arm_sve.h>
+
+/* Only the odd lanes count, so a predicate is live too. Every lane is checked, also past the 128 bits that a system
+ * call keeps. */
+__attribute__((target("+sve"))) static int sums_in_scalable_vectors(int rounds)
+{
+    svfloat64_t sums = svdup_f64(0), steps = svdup_f64(1);
+    svbool_t all = svptrue_b64(), odd = svdupq_b64(0, 1);
+    for (int i = 0; i < rounds; i++) {
+        sums = svadd_m(odd, sums, steps);
+        __asm__ volatile("" : "+w"(sums), "+Upl"(odd));
+    }
+    return svaddv(all, sums) == (double)rounds * (double)svcntd() / 2;
+}
+
+int in_floating_point(void)
+{
+    enum {
+        ROUNDS = 400000
+    };
+    double sum = 0;
+    *(volatile int *)&errno = EDOM;
+    for (int i = 0; i < ROUNDS; i++) {
+        sum += 0.5;
+        __asm__ volatile("" : "+w"(sum));
+    }
+    return sum == ROUNDS * 0.5 && (!(getauxval(AT_HWCAP) & HWCAP_SVE) || sums_in_scalable_vectors(ROUNDS)) &&
+           *(volatile int *)&errno == EDOM;
+}
+#endif
 
 int in_dlopen(void)
 {

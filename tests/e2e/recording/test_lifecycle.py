@@ -41,7 +41,7 @@ def test_a_program_that_is_not_python_gets_no_file_thread_or_process(session):
 def test_the_library_needs_only_glibc_and_exports_only_entry_points(session):
     needed = session.run("readelf", "-d", LIBRARY, preload=False).stdout
     libraries = {line.split("[")[1].split(".so")[0] for line in needed.splitlines() if "NEEDED" in line}
-    assert libraries <= {"libc", "libdl", "libpthread", "ld-linux-x86-64"}
+    assert libraries <= {"libc", "libdl", "libpthread", "ld-linux-x86-64", "ld-linux-aarch64"}
     symbols = session.run("nm", "-D", "--defined-only", "-j", LIBRARY, preload=False).stdout.split()
     assert symbols and all(name.startswith(("InitializeInjection", "cupti", "libprof_")) for name in symbols)
 

@@ -1,8 +1,10 @@
 /* The registers and the machine code of an injection. Each processor's folder implements this. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 #include <sys/user.h>
 
 enum {
@@ -16,16 +18,24 @@ struct thread_place {
     uint64_t arguments[SYSTEM_CALL_ARGUMENTS];
 };
 
-/* The set, for PTRACE_GETREGSET, of the floating-point and vector registers. */
-extern const unsigned EXTENDED_STATE_KIND;
+/* The sets, for PTRACE_GETREGSET, of the floating-point and vector registers, up to a 0. The first that the machine has
+ * holds them all. */
+extern const unsigned EXTENDED_STATE_KINDS[];
+
+/* False while the stopped thread uses registers that are in no such set. */
+bool registers_can_be_saved(pid_t tid);
 
 extern const uint8_t SYSTEM_CALL_INSTRUCTION[];
-extern const size_t SYSTEM_CALL_BYTES;
+extern const size_t SYSTEM_CALL_BYTES, INSTRUCTION_ALIGNMENT;
 
-struct thread_place registers_place(const struct user_regs_struct *registers);
+/* Whether the kernel shows a thread that was stopped in a wait as one that is about to make that system call. */
+extern const bool STOP_REWINDS_SYSTEM_CALL;
 
-/* A stop makes some system calls fail with EINTR, though no signal came. Makes such a one begin again instead. */
-void registers_resume_interrupted_call(struct user_regs_struct *registers);
+struct thread_place registers_place(const struct user_regs_struct *registers, bool is_rewound);
+
+/* A stop makes some system calls fail with EINTR, though no signal came. Makes such a one begin again instead.
+ * `before` is the call that the thread was last seen in. */
+void registers_resume_interrupted_call(struct user_regs_struct *registers, const struct thread_place *before);
 
 /* For a thread that is stopped at either end of a system call. */
 uint64_t registers_address(const struct user_regs_struct *registers);

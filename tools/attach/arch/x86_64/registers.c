@@ -2,7 +2,6 @@
 
 #include <elf.h>
 #include <errno.h>
-#include <stdbool.h>
 #include <sys/syscall.h>
 
 enum {
@@ -13,10 +12,17 @@ enum {
     DIRECTION_FLAG = 1 << 10
 };
 
-const unsigned EXTENDED_STATE_KIND = NT_X86_XSTATE;
+const unsigned EXTENDED_STATE_KINDS[] = {NT_X86_XSTATE, 0};
 
 const uint8_t SYSTEM_CALL_INSTRUCTION[] = {0x0f, 0x05};
-const size_t SYSTEM_CALL_BYTES = sizeof SYSTEM_CALL_INSTRUCTION;
+const size_t SYSTEM_CALL_BYTES = sizeof SYSTEM_CALL_INSTRUCTION, INSTRUCTION_ALIGNMENT = 1;
+const bool STOP_REWINDS_SYSTEM_CALL = false;
+
+bool registers_can_be_saved(pid_t tid)
+{
+    (void)tid;
+    return true;
+}
 
 uint64_t registers_address(const struct user_regs_struct *registers)
 {
@@ -28,14 +34,16 @@ long registers_result(const struct user_regs_struct *registers)
     return (long)registers->rax;
 }
 
-void registers_resume_interrupted_call(struct user_regs_struct *registers)
+void registers_resume_interrupted_call(struct user_regs_struct *registers, const struct thread_place *before)
 {
+    (void)before;
     if ((long)registers->orig_rax >= 0 && registers->orig_rax != SYS_close && registers_result(registers) == -EINTR)
         registers->rax = (unsigned long long)-RESTART_UNLESS_HANDLED;
 }
 
-struct thread_place registers_place(const struct user_regs_struct *registers)
+struct thread_place registers_place(const struct user_regs_struct *registers, bool is_rewound)
 {
+    (void)is_rewound;
     const struct user_regs_struct *r = registers;
     bool was_waiting = registers_result(r) <= -FIRST_RESTART && registers_result(r) >= -LAST_RESTART;
     return (struct thread_place){
