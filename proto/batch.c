@@ -166,31 +166,47 @@ static const uint64_t *block_at(const struct shared_memory *memory, uint32_t rin
     return block < memory->max_blocks ? memory->blocks + block * BLOCK_WORDS : NULL;
 }
 
-/* Whatever is unsound is left for batch_from_ring() to find. */
+/* Moves the cursor past a record, unless that is unsound, which is left for batch_from_ring() to find. */
+static bool skip_record(const struct shared_memory *memory, uint32_t ring, struct ring_cursor *cursor)
+{
+    const volatile uint64_t *block = block_at(memory, ring, cursor->word);
+    if (!block)
+        return false;
+    size_t offset = cursor->word % BLOCK_WORDS, words = 1;
+    uint64_t word = block[offset];
+    uint32_t op = word_op(word);
+    cursor->tick += word_delta(word);
+    if (op_kind(op) == EVENT_NOTE) {
+        words = op_note_type(op) == NOTE_PAD ? BLOCK_WORDS - offset
+                                             : note_words(op_arg_count(op), op_has_text(op) ? word_extra(word) : 0);
+        if (op_note_type(op) == NOTE_TIME && offset + 1 < BLOCK_WORDS)
+            cursor->tick = block[offset + 1];
+    }
+    cursor->word += words;
+    return true;
+}
+
 uint64_t ring_position_after(const struct shared_memory *memory, uint32_t ring, struct ring_cursor cursor,
                              uint64_t head, uint64_t tick)
 {
     if (tick == UINT64_MAX || !is_in_bounds(memory, ring, cursor.word, head))
         return head;
-    while (cursor.word < head) {
-        const volatile uint64_t *block = block_at(memory, ring, cursor.word);
-        if (!block)
-            return head;
-        size_t offset = cursor.word % BLOCK_WORDS, words = 1;
-        uint64_t word = block[offset];
-        uint32_t op = word_op(word);
-        cursor.tick += word_delta(word);
-        if (op_kind(op) == EVENT_NOTE) {
-            words = op_note_type(op) == NOTE_PAD ? BLOCK_WORDS - offset
-                                                 : note_words(op_arg_count(op), op_has_text(op) ? word_extra(word) : 0);
-            if (op_note_type(op) == NOTE_TIME && offset + 1 < BLOCK_WORDS)
-                cursor.tick = block[offset + 1];
-        }
+    for (uint64_t word = cursor.word; word < head && skip_record(memory, ring, &cursor); word = cursor.word)
         if (cursor.tick > tick)
-            return cursor.word;
-        cursor.word += words;
-    }
+            return word;
     return head;
+}
+
+uint64_t ring_last_waking(const struct shared_memory *memory, uint32_t ring, struct ring_cursor cursor, uint64_t head,
+                          uint64_t tick)
+{
+    uint64_t waking = 0;
+    if (!is_in_bounds(memory, ring, cursor.word, head))
+        return waking;
+    for (uint64_t before = cursor.tick; cursor.word < head && skip_record(memory, ring, &cursor) && cursor.tick <= tick;
+         before = cursor.tick)
+        waking = cursor.tick >= before + SHORTEST_SLEEP_TICKS ? cursor.tick : waking;
+    return waking;
 }
 
 int batch_from_ring(struct batch_builder *builder, const struct shared_memory *memory, uint32_t ring,

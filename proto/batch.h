@@ -52,6 +52,14 @@ int batch_from_ring(struct batch_builder *builder, const struct shared_memory *m
 uint64_t ring_position_after(const struct shared_memory *memory, uint32_t ring, struct ring_cursor cursor,
                              uint64_t head, uint64_t tick);
 
+enum {
+    SHORTEST_SLEEP_TICKS = 25000 /* 0.2 to 0.4 ms */
+};
+
+/* The tick of the last record up to `tick` that ends a silence of that length, or else 0. */
+uint64_t ring_last_waking(const struct shared_memory *memory, uint32_t ring, struct ring_cursor cursor, uint64_t head,
+                          uint64_t tick);
+
 struct column {
     const uint8_t *next, *end;
 };

@@ -152,6 +152,20 @@ static int send_rings_until(uint32_t count, uint64_t tick, int timeout_ms)
     return result;
 }
 
+/* A thread that takes its work back may wake in frames above the one that marks the hand-over. What the others did
+ * while it slept has to come before its return from those, or it would seem to have spent that time itself. */
+static int send_rings_until_handover(uint32_t count, uint64_t tick, int timeout_ms)
+{
+    uint64_t latest = 0;
+    for (uint32_t ring = 0; ring < count && tick != UINT64_MAX; ring++) {
+        uint64_t waking = ring_last_waking(&shared, ring, drain_cursor(ring), heads[ring], tick);
+        latest = waking > latest && !goes_last[ring] ? waking : latest;
+    }
+    int earlier = latest ? send_rings_until(count, latest - 1, timeout_ms) : 0;
+    int later = earlier < 0 ? earlier : send_rings_until(count, tick, timeout_ms);
+    return later < 0 ? later : earlier + later;
+}
+
 int drain_rings(int timeout_ms)
 {
     static uint64_t handovers[HANDOVERS + 1];
@@ -163,7 +177,7 @@ int drain_rings(int timeout_ms)
 
     shared_memory_list_handovers(&shared, several_have_news(count) ? sent_until_tick : UINT64_MAX, handovers);
     for (const uint64_t *tick = handovers; result >= 0; tick++) {
-        int batches = send_rings_until(count, *tick, timeout_ms);
+        int batches = send_rings_until_handover(count, *tick, timeout_ms);
         result = batches < 0 ? batches : result + batches;
         if (*tick == UINT64_MAX)
             break;

@@ -224,6 +224,21 @@ START_TEST(a_ring_can_be_drained_up_to_any_tick)
     free(memory.header);
 }
 
+START_TEST(the_last_waking_up_to_a_tick_is_found)
+{
+    static const uint32_t deltas[] = {10, SHORTEST_SLEEP_TICKS, 10, SHORTEST_SLEEP_TICKS - 1, 2 * SHORTEST_SLEEP_TICKS,
+                                      10};
+    struct ring_cursor cursor = {0};
+    struct shared_memory memory = new_ring(&cursor.word);
+    uint64_t head = cursor.word, ticks[COUNT_OF(deltas)], tick = 0;
+    for (size_t i = 0; i < COUNT_OF(deltas); i++)
+        head = write_event(&memory, head, &(struct event){.delta = deltas[i]}, ticks[i] = tick += deltas[i]);
+    ck_assert_uint_eq(ring_last_waking(&memory, 0, cursor, head, ticks[1] - 1), 0);
+    ck_assert_uint_eq(ring_last_waking(&memory, 0, cursor, head, ticks[4] - 1), ticks[1]);
+    ck_assert_uint_eq(ring_last_waking(&memory, 0, cursor, head, ticks[5]), ticks[4]);
+    free(memory.header);
+}
+
 START_TEST(a_ring_that_lies_about_its_bounds_is_refused)
 {
     uint64_t first;
@@ -247,6 +262,7 @@ TEST_GROUP(codec)
     tcase_add_loop_test(tests, a_full_batch_survives_the_wire, 0, 10);
     tcase_add_loop_test(tests, a_short_column_is_noticed, 0, 8);
     tcase_add_loop_test(tests, a_ring_can_be_drained_up_to_any_tick, 0, 5);
+    tcase_add_test(tests, the_last_waking_up_to_a_tick_is_found);
     tcase_add_test(tests, a_length_past_the_limit_is_refused);
     tcase_add_loop_test(tests, a_ring_gives_its_events_and_their_times_however_it_is_drained, 0, 20);
     tcase_add_test(tests, a_ring_that_lies_about_its_bounds_is_refused);
