@@ -177,6 +177,13 @@ uint64_t buffers_held_since(void)
     return since_ns;
 }
 
+void buffers_forget_returned(void)
+{
+    pthread_mutex_lock(&lock);
+    returned_elsewhere_lent_ns = UINT64_MAX;
+    pthread_mutex_unlock(&lock);
+}
+
 void buffers_write_off(void)
 {
     pthread_mutex_lock(&lock);

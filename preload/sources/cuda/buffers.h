@@ -18,6 +18,7 @@ void buffers_expect_flush(void);
 /* When the oldest buffer that is out was lent, or UINT64_MAX. One that has come back on another thread counts once
  * more, since that thread's ring may reach the collector after the flushing thread's. */
 uint64_t buffers_held_since(void);
+void buffers_forget_returned(void);
 
 /* For when CUPTI has no more to give: a buffer still out went to another tool's callback, and is not waited for. */
 void buffers_write_off(void);

@@ -47,6 +47,13 @@ bool coverage_has_stopped(void)
     return !is_covered;
 }
 
+void coverage_follows_all_records(void)
+{
+    struct writer *writer = own_writer();
+    if (writer)
+        writer_mark_handover(writer);
+}
+
 void coverage_is_complete_until(uint64_t time_ns)
 {
     struct writer *writer = own_writer();

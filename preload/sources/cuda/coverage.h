@@ -15,3 +15,6 @@ bool coverage_has_stopped(void);
 
 /* Every record of work that was launched before this time has been written. */
 void coverage_is_complete_until(uint64_t time_ns);
+
+/* Makes what this thread says next reach the collector after the records that any thread has written. */
+void coverage_follows_all_records(void);

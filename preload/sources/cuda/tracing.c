@@ -276,6 +276,9 @@ static void collect_everything(void)
         flush(FLUSH_FINISHED);
     }
     force_flush();
+    /* There is no later note, so this one must not wait for a buffer that came back on another thread. */
+    coverage_follows_all_records();
+    buffers_forget_returned();
     note_horizon();
     watch.unfinished_reported = activity_progress.unfinished;
 }

@@ -14,7 +14,7 @@ from harness import SHARED
 from pytest import approx
 
 TRACES = SHARED / "traces"
-QUICK = {"Falconsai_nsfw_image_detection__1016002", "nccl_data", "eager_trace"}
+QUICK = {"Falconsai_nsfw_image_detection__1016002", "Qwen_Qwen1.5-0.5B-Chat__1016005", "nccl_data", "eager_trace"}
 COMMUNICATES = re.compile("nccl|multimem_all_reduce", re.IGNORECASE)
 GPU_CATEGORIES = {"kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"}
 
