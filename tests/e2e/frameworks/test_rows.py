@@ -24,11 +24,15 @@ def sources(folder):
 
 
 def files_of(name, pattern):
-    """In the environment's packages, or in its standard library."""
+    """In the environment's packages, in its standard library, or in our own."""
     (packages,) = environment(name).glob("lib/python3*/site-packages")
     library = (environment(name) / "bin" / "python").resolve().parents[1] / "lib" / packages.parent.name
     files = [file for folder in packages.glob(pattern.split("/")[0]) for file in sources(folder)]
-    return [*map(Path, fnmatch.filter(files, f"*/{pattern}")), *library.glob(pattern)]
+    return [
+        *map(Path, fnmatch.filter(files, f"*/{pattern}")),
+        *library.glob(pattern),
+        *(ROOT / "tools/package").glob(pattern),
+    ]
 
 
 def functions_in(node, prefix=""):
