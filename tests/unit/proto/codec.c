@@ -4,6 +4,7 @@
 
 #include "proto/batch.h"
 #include "proto/framing.h"
+#include "proto/os/count_of.h"
 #include "tests/unit/unit.h"
 
 enum {
