@@ -34,7 +34,7 @@ static void follow_process(void)
  * NULL, or why the process cannot be recorded. */
 LIBPROF_EXPORT const char *libprof_listen(void)
 {
-    const char *problem = python_api_load();
+    const char *problem = python_attach_problem();
     if (problem)
         return problem;
     if (settings.mode == MODE_OFF) {

@@ -191,6 +191,16 @@ void identity_set_gil_is_held(bool is_held)
     pthread_mutex_unlock(&lock);
 }
 
+void identity_set_has_no_gil(bool has_none)
+{
+    pthread_mutex_lock(&lock);
+    if (facts.status.is_without_gil != has_none) {
+        PB_SET(&facts.status, is_without_gil, has_none);
+        has_news = true;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
 void source_set_state(Pb__Source source, Pb__SourceState state, const char *reason)
 {
     reason = reason ? reason : "";

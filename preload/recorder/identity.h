@@ -31,6 +31,7 @@ void identity_set_process_group(uint32_t rank, uint32_t size);
 void identity_set_worker(uint32_t worker_id);
 bool identity_is_worker(void);
 void identity_set_gil_is_held(bool is_held);
+void identity_set_has_no_gil(bool has_none);
 
 void identity_fill_hello(Pb__Hello *hello);
 

@@ -49,17 +49,19 @@ static void print_field(const char *field, long value)
     print_text(field, text);
 }
 
-static void check_objects(void)
+static void print_objects(void)
 {
-    EXPECT(OBJECT_TYPE, offsetof(PyObject, ob_type));
-    EXPECT(OBJECT_SIZE, offsetof(PyVarObject, ob_size));
-    EXPECT(BYTES_DATA, offsetof(PyBytesObject, ob_sval));
-    EXPECT(BUILTIN_METHOD, offsetof(PyCFunctionObject, m_ml));
-    EXPECT(CELL_CONTENT, offsetof(PyCellObject, ob_ref));
-    EXPECT(WEAKREF_OBJECT, offsetof(PyWeakReference, wr_object));
-    EXPECT(EXCEPTION_ARGUMENTS, offsetof(PyBaseExceptionObject, args));
-    EXPECT(TRACEBACK_NEXT, offsetof(PyTracebackObject, tb_next));
-    EXPECT(TRACEBACK_FRAME, offsetof(PyTracebackObject, tb_frame));
+    start_line();
+    PRINT(object_type, offsetof(PyObject, ob_type));
+    PRINT(object_size, offsetof(PyVarObject, ob_size));
+    PRINT(bytes_data, offsetof(PyBytesObject, ob_sval));
+    PRINT(builtin_method, offsetof(PyCFunctionObject, m_ml));
+    PRINT(cell_content, offsetof(PyCellObject, ob_ref));
+    PRINT(weakref_object, offsetof(PyWeakReference, wr_object));
+    PRINT(exception_arguments, offsetof(PyBaseExceptionObject, args));
+    PRINT(traceback_next, offsetof(PyTracebackObject, tb_next));
+    PRINT(traceback_frame, offsetof(PyTracebackObject, tb_frame));
+    PRINT(property_getter, sizeof(PyObject)); /* the one that no header has */
     EXPECT(THREAD_NEXT, offsetof(PyThreadState, next));
     EXPECT(CODE_IS_GENERATOR, CO_GENERATOR);
     EXPECT(CODE_IS_RESUMABLE, CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
@@ -67,25 +69,31 @@ static void check_objects(void)
     EXPECT(sizeof(struct py_method), sizeof(PyMethodDef));
 }
 
-static void check_strings(void)
+static void print_strings(void)
 {
-    EXPECT(UNICODE_LENGTH, offsetof(PyASCIIObject, length));
-    EXPECT(UNICODE_STATE, offsetof(PyASCIIObject, state));
+    start_line();
+    const int state = offsetof(PyASCIIObject, state);
+    PRINT(unicode_length, offsetof(PyASCIIObject, length));
+    PRINT(unicode_state, state);
     static const PyASCIIObject wide = {.state = {.kind = 1}}, compact = {.state = {.compact = 1}},
                                ascii = {.state = {.ascii = 1}};
-    EXPECT(1 << UNICODE_WIDTH_SHIFT, int_at(&wide, UNICODE_STATE));
-    EXPECT(UNICODE_IS_COMPACT, int_at(&compact, UNICODE_STATE));
-    EXPECT(UNICODE_IS_ASCII, int_at(&ascii, UNICODE_STATE));
+    PRINT(unicode_width_shift, __builtin_ctz(int_at(&wide, state)));
+    PRINT(unicode_is_compact, int_at(&compact, state));
+    PRINT(unicode_is_ascii, int_at(&ascii, state));
+    EXPECT(state + sizeof(int) <= MAX_STRING_HEADER_BYTES, true);
+    PRINT(ascii_data, sizeof(PyASCIIObject));
+    PRINT(unicode_data, sizeof(PyCompactUnicodeObject));
 }
 
-static void check_types(void)
+static void print_types(void)
 {
-    EXPECT(TYPE_NAME, offsetof(PyTypeObject, tp_name));
-    EXPECT(TYPE_BASIC_SIZE, offsetof(PyTypeObject, tp_basicsize));
-    EXPECT(TYPE_VECTORCALL_OFFSET, offsetof(PyTypeObject, tp_vectorcall_offset));
-    EXPECT(TYPE_FLAGS, offsetof(PyTypeObject, tp_flags));
-    EXPECT(TYPE_BASE, offsetof(PyTypeObject, tp_base));
-    EXPECT(TYPE_DESCRIPTOR_GET, offsetof(PyTypeObject, tp_descr_get));
+    start_line();
+    PRINT(type_name, offsetof(PyTypeObject, tp_name));
+    PRINT(type_basic_size, offsetof(PyTypeObject, tp_basicsize));
+    PRINT(type_vectorcall_offset, offsetof(PyTypeObject, tp_vectorcall_offset));
+    PRINT(type_flags, offsetof(PyTypeObject, tp_flags));
+    PRINT(type_base, offsetof(PyTypeObject, tp_base));
+    PRINT(type_descriptor_get, offsetof(PyTypeObject, tp_descr_get));
     EXPECT(TYPE_IS_ON_HEAP, Py_TPFLAGS_HEAPTYPE);
     EXPECT(TYPE_IS_LONG, Py_TPFLAGS_LONG_SUBCLASS);
     EXPECT(TYPE_IS_LIST, Py_TPFLAGS_LIST_SUBCLASS);
@@ -169,6 +177,20 @@ static void print_frames(void)
 #endif
 }
 
+static void print_free_threading(void)
+{
+#ifdef Py_GIL_DISABLED
+    PRINT_FEATURE(is_free_threaded, true);
+    PRINT(frame_copy_number, offsetof(_PyInterpreterFrame, tlbc_index));
+    PRINT(code_copies, offsetof(PyCodeObject, co_tlbc));
+    PRINT(copies_first, offsetof(_PyCodeArray, entries));
+    EXPECT(sizeof(int), sizeof(((_PyInterpreterFrame *)NULL)->tlbc_index));
+    EXPECT(sizeof(struct py_critical_section), sizeof(PyCriticalSection));
+    EXPECT(sizeof(py_mutex), sizeof(PyMutex));
+    start_line();
+#endif
+}
+
 /* No header tells these. A new version is taken to behave as the last one did, and the tests show if it does not. */
 static void print_behaviour(void)
 {
@@ -181,19 +203,17 @@ static void print_behaviour(void)
 
 int main(void)
 {
-    check_objects();
-    check_strings();
-    check_types();
-
     printf("{");
     start_line();
     PRINT(minor, PY_MINOR_VERSION);
+    print_free_threading();
     print_behaviour();
+    print_objects();
+    print_types();
+    print_strings();
     print_threads();
     print_frames();
     print_code();
-    PRINT(ascii_data, sizeof(PyASCIIObject));
-    PRINT(unicode_data, sizeof(PyCompactUnicodeObject));
     start_line();
     PRINT(for_iter, FOR_ITER);
     PRINT(extended_arg, EXTENDED_ARG);

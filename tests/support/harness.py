@@ -24,8 +24,10 @@ FIXTURES = ROOT / "tests" / "fixtures"
 PROGRAMS = ROOT / "tests" / "e2e" / "programs"
 SHARED = ROOT.parent / "shared"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "libprof"
-PYTHON_VERSIONS = (ROOT / "tests" / "python" / "versions.txt").read_text().split()
-SUPPORTED = f"{PYTHON_VERSIONS[0]} to {PYTHON_VERSIONS[-1]}"
+GIL_VERSIONS = (ROOT / "tests" / "python" / "versions.txt").read_text().split()
+FREE_THREADED = (ROOT / "tests" / "python" / "free-threaded.txt").read_text().split()
+PYTHON_VERSIONS = GIL_VERSIONS + FREE_THREADED
+SUPPORTED = f"{GIL_VERSIONS[0]} to {GIL_VERSIONS[-1]}"
 
 # Perfetto files some losses as "info".
 IMPORT_ERRORS = """SELECT name, value FROM stats WHERE value > 0 AND (severity != 'info'

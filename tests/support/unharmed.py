@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from harness import PYTHON_VERSIONS, calls
+from harness import FREE_THREADED, PYTHON_VERSIONS, calls
 
 WORK = """
     import os, sys, time
@@ -22,8 +22,10 @@ def cases(short, *, of):
     ]
 
 
-def versions(*short, of=PYTHON_VERSIONS):
-    """By default `make test` gets one Python for each of the two frame hooks."""
+def versions(*short, of=PYTHON_VERSIONS, busy=True):
+    """By default `make test` gets one Python for each of the two frame hooks. A free-threaded one comes again with
+    eight busy threads, unless the test needs a process that has none."""
+    of = [*of, *(f"{version}-busy" for version in of if busy and version in FREE_THREADED)]
     return pytest.mark.parametrize("version", cases(short or ("3.11", "3.13"), of=of))
 
 

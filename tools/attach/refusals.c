@@ -94,7 +94,7 @@ const char *refusal_to_trace(const struct image *image)
     if (!image_symbol(image, "PyFrame_GetCode"))
         return "its Python is older than 3.9: use " SUPPORTED_PYTHONS;
     if (image_symbol(image, "_Py_DecRefShared"))
-        return "its Python is a free-threaded build: use " SUPPORTED_PYTHONS " with the GIL";
+        return NO_ATTACH_WITHOUT_GIL;
     return NULL;
 }
 

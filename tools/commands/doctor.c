@@ -28,7 +28,8 @@
 
 enum {
     OLDEST_PYTHON_MINOR = 9,
-    NEWEST_PYTHON_MINOR = 14
+    FREE_THREADED_MINOR = 14,
+    NEWEST_PYTHON_MINOR = 15
 };
 
 static const char usage[] = "usage: prof doctor [--json]\n\n"
@@ -130,11 +131,14 @@ static void check_python(char folders[ANSWER_BYTES])
         say_fix("run prof doctor in the job's environment");
         return;
     }
-    bool works =
-        strcmp(kind, "cpython") == 0 && major == 3 && minor >= OLDEST_PYTHON_MINOR && minor <= NEWEST_PYTHON_MINOR;
-    say("Python calls", works, "python3 is %s %d.%d", kind, major, minor);
+    bool is_free_threaded = strcmp(kind, "cpython-free-threaded") == 0;
+    bool works = (is_free_threaded || strcmp(kind, "cpython") == 0) && major == 3 &&
+                 (is_free_threaded ? minor == FREE_THREADED_MINOR
+                                   : minor >= OLDEST_PYTHON_MINOR && minor <= NEWEST_PYTHON_MINOR);
+    say("Python calls", works, "python3 is %s %d.%d%s", kind, major, minor,
+        works && is_free_threaded ? ", which is recorded only from its start" : "");
     if (!works)
-        say_fix("use " SUPPORTED_PYTHONS ", built with the GIL");
+        say_fix("use " SUPPORTED_PYTHONS " with the GIL, or free-threaded " SUPPORTED_FREE_THREADED);
     say("LIBPROF=on", has_wheel,
         has_wheel ? "is enough, without LD_PRELOAD" : "is not enough: the wheel is not installed for this python3");
     if (!has_wheel)

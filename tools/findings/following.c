@@ -182,6 +182,8 @@ struct blame follow_to_source(const struct call_tree *tree, const struct rank *r
 struct blame follow_to_gil_holder(const struct call_tree *tree, const struct rank *rank, const double *times,
                                   double asleep_ns)
 {
+    if (rank->process->info->status->is_without_gil)
+        return (struct blame){0};
     double *awake_ns = amounts_new(tree);
     for (size_t i = 0; i < tree->branches.count; i++) {
         const struct branch *branch = &tree->branches.items[i];

@@ -10,6 +10,6 @@ struct blame follow_to_source(const struct call_tree *tree, const struct rank *r
                               const double *amounts);
 
 /* For a thread that sleeps all over its code: the line of another, which holds the GIL meanwhile. `times` are those of
- * all threads. It has no function if there is none. */
+ * all threads. It has no function if there is none, or if the rank has no GIL. */
 struct blame follow_to_gil_holder(const struct call_tree *tree, const struct rank *rank, const double *times,
                                   double asleep_ns);

@@ -2,76 +2,16 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
 
-#include "preload/recorder/identity.h"
 #include "preload/sources/python/layout.h"
-#include "preload/sources/python/python.h"
-#include "proto/supported_pythons.h"
 
 struct python_api py;
 
-bool python_is_present(void)
-{
-    return dlsym(RTLD_DEFAULT, "Py_GetVersion") != NULL;
-}
-
-static bool find(void *destination, const char *name)
+bool python_find(void *destination, const char *name)
 {
     void *address = dlsym(RTLD_DEFAULT, name);
     memcpy(destination, &address, sizeof address);
     return address != NULL;
-}
-
-static bool find_renamed(void *destination, const char *name, const char *earlier_name)
-{
-    return find(destination, name) || find(destination, earlier_name);
-}
-
-static bool find_symbols(void)
-{
-    bool found = true;
-#define FIND(result, name, parameters) found &= find(&py.name, #name);
-    PYTHON_FUNCTIONS(FIND)
-#undef FIND
-    return found && find_renamed(&py.is_finalizing, "Py_IsFinalizing", "_Py_IsFinalizing") &&
-           find_renamed(&py.running_thread, "PyThreadState_GetUnchecked", "_PyThreadState_UncheckedGet") &&
-           find_renamed(&py.request_code_extra, "PyUnstable_Eval_RequestCodeExtraIndex",
-                        "_PyEval_RequestCodeExtraIndex") &&
-           find_renamed(&py.set_code_extra, "PyUnstable_Code_SetExtra", "_PyCode_SetExtra") &&
-           find(&py.none, "_Py_NoneStruct") && find(&py.code_type, "PyCode_Type") &&
-           find(&py.cell_type, "PyCell_Type") && find(&py.function_type, "PyFunction_Type") &&
-           find(&py.property_type, "PyProperty_Type");
-}
-
-const char *python_api_load(void)
-{
-    static char problem[160];
-    if (py.is_loaded)
-        return NULL;
-    const char *(*get_version)(void);
-    if (!find(&get_version, "Py_GetVersion"))
-        return "this is not a Python program";
-    const char *version = get_version();
-    snprintf(identity.python, sizeof identity.python, "%.*s", (int)strcspn(version, " "), version);
-    int minor = strncmp(version, "3.", 2) == 0 ? (int)strtol(version + 2, NULL, 10) : 0;
-
-    const char *fault = NULL;
-    if (!layout_choose(minor))
-        fault = "is not one of " SUPPORTED_PYTHONS;
-    else if (strstr(version, "free-threading"))
-        fault = "is a free-threaded build";
-    else if (!find_symbols())
-        fault = "does not export the whole C API";
-    else if (!layout_matches(py.code_type))
-        fault = "lays out its objects in a way that libprof does not know";
-    if (fault) {
-        snprintf(problem, sizeof problem, "Python %s %s", identity.python, fault);
-        return problem;
-    }
-    py.is_loaded = true;
-    return NULL;
 }
 
 struct saved_error python_error_save(void)
@@ -106,8 +46,8 @@ static bool is_written_in_python(const py_object *descriptor)
 {
     const py_object *type = object_type(descriptor);
     if (type != py.property_type)
-        return object_has_type_flag(descriptor, TYPE_IS_ON_HEAP) && pointer_at(type, TYPE_DESCRIPTOR_GET);
-    const py_object *getter = pointer_at(descriptor, PROPERTY_GETTER);
+        return object_has_type_flag(descriptor, TYPE_IS_ON_HEAP) && pointer_at(type, layout.type_descriptor_get);
+    const py_object *getter = pointer_at(descriptor, layout.property_getter);
     return getter && object_type(getter) == py.function_type;
 }
 
@@ -156,8 +96,8 @@ py_object *python_loaded_module(const char *name)
 
 bool python_is_instance_of(const py_object *object, const char *class_name)
 {
-    for (const py_object *type = object ? object_type(object) : NULL; type; type = pointer_at(type, TYPE_BASE))
-        if (strcmp(pointer_at(type, TYPE_NAME), class_name) == 0)
+    for (const py_object *type = object ? object_type(object) : NULL; type; type = pointer_at(type, layout.type_base))
+        if (strcmp(pointer_at(type, layout.type_name), class_name) == 0)
             return true;
     return false;
 }
@@ -181,7 +121,8 @@ py_object *python_callback_new(py_vectorcall *callback)
     static const struct py_method method = {"libprof", do_nothing, PY_METH_VARARGS, NULL};
     py_object *function = py.PyCFunction_NewEx(&method, NULL, NULL);
     if (function)
-        memcpy((char *)function + int_at(object_type(function), TYPE_VECTORCALL_OFFSET), &callback, sizeof callback);
+        memcpy((char *)function + int_at(object_type(function), layout.type_vectorcall_offset), &callback,
+               sizeof callback);
     return function;
 }
 

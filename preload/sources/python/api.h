@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 typedef struct py_object py_object;
@@ -12,6 +13,12 @@ typedef struct py_frame py_frame; /* the interpreter's own frame: PyFrameObject 
 
 typedef py_object *py_evaluator(py_thread *thread, py_frame *frame, int throwing);
 typedef py_object *py_vectorcall(py_object *callable, py_object *const *args, size_t count, py_object *keywords);
+
+/* Of a free-threaded build. A mutex of 0 is free. */
+typedef uint8_t py_mutex;
+struct py_critical_section {
+    void *opaque[2];
+};
 
 struct py_method {
     const char *name;
@@ -87,8 +94,12 @@ struct python_api {
     bool is_loaded; /* nothing else here, or in the layout, is good until then */
 };
 
-/* Filled by python_api_load(). */
+/* Filled by python_api_load(). A function that lends a reference to what the job can change needs a counterpart in
+ * section.c. */
 extern struct python_api py;
+
+/* Stores a symbol's address, and returns whether there is one. */
+bool python_find(void *destination, const char *name);
 
 /* The hooks run while the job may have an exception pending. Whatever can raise goes between these two. */
 struct saved_error {

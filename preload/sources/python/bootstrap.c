@@ -9,6 +9,7 @@
 #include "preload/sources/python/code.h"
 #include "preload/sources/python/hooks.h"
 #include "preload/sources/python/python.h"
+#include "preload/sources/python/section.h"
 
 /* The start of an entry in CPython's private list of audit hooks. */
 struct audit_entry {
@@ -23,10 +24,13 @@ static bool is_waiting_for_gil;
 static void begin(void)
 {
     struct saved_error saved = python_error_save();
+    struct section section;
+    section_begin(&section);
     if (settings.mode == MODE_STANDBY)
         python_follow_forks();
     else if (python_hooks_install() == HOOK_SLOT_BUSY)
         python_give_up("another tool has replaced Python's frame evaluator");
+    section_end(&section);
     upcalls.interpreter_started();
     python_error_restore(saved);
 }
@@ -91,7 +95,7 @@ __attribute__((visibility("default"))) void libprof_hook_python(void)
 
 void bootstrap_python(void)
 {
-    const char *problem = python_api_load();
+    const char *problem = settings.mode == MODE_STANDBY ? python_attach_problem() : python_api_load();
     if (settings.mode == MODE_ON && !source_is_wanted(PB__SOURCE__SOURCE_PYTHON))
         return;
     if (problem)

@@ -1,5 +1,6 @@
-/* What we know about each code object, kept in the object itself: addresses are reused too quickly to be keys. All of
- * this needs the GIL. */
+/* What we know about each code object, kept in the object itself: addresses are reused too quickly to be keys. Without
+ * a GIL, any thread that is attached to Python may read that word and change its flags, and the rest needs a section.
+ */
 #pragma once
 
 #include "preload/recorder/recorder.h"
@@ -30,14 +31,18 @@ enum {
     CODE_GENERATION_SHIFT = 40
 };
 
+/* Takes a section of its own. */
 uintptr_t code_register(struct writer *writer, py_object *code);
 
 /* 0 for code that has never been registered. */
 static inline uintptr_t code_packed(const py_object *code)
 {
     /* The count of slots, and then the slots. */
-    const ssize_t *extra = pointer_at(code, layout.code_extra);
-    return extra && extra[0] > code_extra_index ? (uintptr_t)extra[1 + code_extra_index] : 0;
+    const ssize_t *extra =
+        __atomic_load_n((ssize_t *const *)((const char *)code + layout.code_extra), __ATOMIC_ACQUIRE);
+    return extra && extra[0] > code_extra_index
+               ? (uintptr_t)__atomic_load_n(&extra[1 + code_extra_index], __ATOMIC_ACQUIRE)
+               : 0;
 }
 
 /* As of its last registration, in whatever generation. */

@@ -5,6 +5,7 @@
 #include "preload/recorder/identity.h"
 #include "preload/sources/python/frames.h"
 #include "preload/sources/python/hooks.h"
+#include "preload/sources/python/section.h"
 
 enum {
     DESCRIPTION_BYTES = 600
@@ -37,7 +38,8 @@ static void find_origin(struct writer *writer, py_object *traceback, uint64_t or
 {
     bool found_user_code = false;
     for (int depth = 0; traceback && traceback != py.none && depth < LIMIT_STACK_DEPTH; depth++) {
-        py_object *frame = pointer_at(traceback, TRACEBACK_FRAME), *code = frame ? py.PyFrame_GetCode(frame) : NULL;
+        py_object *frame = pointer_at(traceback, layout.traceback_frame),
+                  *code = frame ? py.PyFrame_GetCode(frame) : NULL;
         if (code) {
             struct open_frame known = code_frame(writer, code);
             long long line = python_take_integer(python_attribute(traceback, "tb_lineno"));
@@ -48,7 +50,7 @@ static void find_origin(struct writer *writer, py_object *traceback, uint64_t or
             }
         }
         py.Py_DecRef(code);
-        traceback = pointer_at(traceback, TRACEBACK_NEXT);
+        traceback = section_field(traceback, layout.traceback_next);
     }
 }
 
@@ -72,20 +74,19 @@ static bool is_failing_exit_code(py_object *arguments)
     return python_take_integer(code) != 0 && code && code != py.none;
 }
 
-void exception_record(struct writer *writer, py_object *type, py_object *value, py_object *traceback)
+static void describe(struct writer *writer, py_object *type, py_object *value, py_object *traceback)
 {
     bool is_instance = value && object_has_type_flag(value, TYPE_IS_EXCEPTION);
-    const char *type_name = is_instance ? object_type_name(value) : type ? pointer_at(type, TYPE_NAME) : NULL;
+    const char *type_name = is_instance ? object_type_name(value) : type ? pointer_at(type, layout.type_name) : NULL;
     static const char *const ordinary[] = {"StopIteration", "StopAsyncIteration", "GeneratorExit"};
     for (size_t i = 0; type_name && i < sizeof ordinary / sizeof *ordinary; i++)
         if (strcmp(type_name, ordinary[i]) == 0)
             return;
-    py_object *arguments = is_instance ? pointer_at(value, EXCEPTION_ARGUMENTS) : value;
+    py_object *arguments = is_instance ? section_field(value, layout.exception_arguments) : value;
     bool is_exit = type_name && strcmp(type_name, "SystemExit") == 0;
     if (!type_name || (is_exit && !is_failing_exit_code(arguments)))
         return;
 
-    writer->in_hook = true;
     py_object *own_traceback = is_instance && !traceback ? py.PyException_GetTraceback(value) : NULL;
     uint64_t origin[4] = {[2] = is_exit                    ? EXCEPTION_ASKS_TO_FAIL
                                 : is_ending_thread(writer) ? EXCEPTION_ENDS_THREAD
@@ -100,5 +101,14 @@ void exception_record(struct writer *writer, py_object *type, py_object *value, 
 
     python_text_release(message);
     py.Py_DecRef(own_traceback);
+}
+
+void exception_record(struct writer *writer, py_object *type, py_object *value, py_object *traceback)
+{
+    writer->in_hook = true;
+    struct section section;
+    section_begin(&section);
+    describe(writer, type, value, traceback);
+    section_end(&section);
     writer->in_hook = false;
 }

@@ -10,6 +10,7 @@
 #include "preload/guest/fork_reset.h"
 #include "preload/sources/python/code.h"
 #include "preload/sources/python/module_tree.h"
+#include "preload/sources/python/section.h"
 #include "proto/fields.h"
 
 enum {
@@ -57,10 +58,17 @@ RESET_IN_FORK_CHILD(end_change)
     is_changing = false;
 }
 
-static py_object *object_of(const py_object *reference)
+/* Only to be compared. */
+static const py_object *object_of(const py_object *reference)
 {
-    py_object *object = reference ? pointer_at(reference, WEAKREF_OBJECT) : py.none;
-    return object == py.none ? NULL : object;
+    return reference ? weak_address(reference) : NULL;
+}
+
+/* Empty once the module has been freed. */
+static const char *class_of(py_object *reference)
+{
+    const py_object *module = section_referent(reference);
+    return module ? object_type_name(module) : "";
 }
 
 static struct entry *slot_of(const py_object *module)
@@ -230,8 +238,7 @@ static bool is_model(const py_object *root)
 static bool is_taken(const char *class_name, unsigned number)
 {
     for (const struct model *model = models; model < models + MAX_MODELS; model++)
-        if (model->number == number && is_model(model->root) &&
-            strcmp(object_type_name(object_of(model->root)), class_name) == 0)
+        if (model->number == number && is_model(model->root) && strcmp(class_of(model->root), class_name) == 0)
             return true;
     return false;
 }
@@ -248,7 +255,7 @@ static unsigned number_of_model(py_object *root)
     if (vacant == models + MAX_MODELS)
         return 0;
     unsigned number = 1;
-    while (is_taken(object_type_name(object_of(root)), number))
+    while (is_taken(class_of(root), number))
         number++;
     py.Py_IncRef(root);
     py.Py_DecRef(vacant->root);
@@ -266,8 +273,7 @@ static uint32_t add_name(const struct entry *layer, uint32_t frame_name)
     if (!number)
         return 0;
     char model[160];
-    snprintf(model, sizeof model, number > 1 ? "%.128s#%u" : "%.128s", object_type_name(object_of(layer->root)),
-             number);
+    snprintf(model, sizeof model, number > 1 ? "%.128s#%u" : "%.128s", class_of(layer->root), number);
     Pb__Name name = PB__NAME__INIT;
     PB_SET(&name, kind, PB__NAME_KIND__NAME_LAYER);
     PB_SET(&name, frame, frame_name);
@@ -292,7 +298,7 @@ static uint32_t find_name(py_object *module, py_object *inner, uint32_t function
     const struct entry *layer = find(inner);
     if (!own || !is_settled(layer))
         return frame_name;
-    bool has_path = layer->path && layer->root;
+    bool has_path = layer->path && section_referent(layer->root);
     uint32_t name = has_path ? add_name(layer, frame_name) : frame_name;
     if (!name)
         count_limit();
@@ -331,7 +337,7 @@ static void prefetch_successor(struct entry *entry)
         return;
     __builtin_prefetch(entry->next_entry);
     __builtin_prefetch((const char *)entry->next_entry + sizeof *entry - 1);
-    __builtin_prefetch((const char *)entry->next_reference + WEAKREF_OBJECT);
+    __builtin_prefetch((const char *)entry->next_reference + layout.weakref_object);
 }
 
 uint32_t layer_name_of(const struct writer *writer, struct open_frame frame, py_object *module)

@@ -8,17 +8,31 @@ static const struct python_layout LAYOUTS[] = {
 #include "preload/sources/python/layouts.inc"
 };
 
-bool layout_choose(int minor)
+bool layout_choose(int minor, bool is_free_threaded)
 {
     for (size_t i = 0; i < COUNT_OF(LAYOUTS); i++)
-        if (LAYOUTS[i].minor == minor)
+        if (LAYOUTS[i].minor == minor && LAYOUTS[i].is_free_threaded == is_free_threaded)
             layout = LAYOUTS[i];
     return layout.minor && layout.minor == minor;
 }
 
 bool layout_matches(const py_object *code_type)
 {
-    return int_at(code_type, TYPE_BASIC_SIZE) == layout.code_size;
+    return int_at(code_type, layout.type_basic_size) == layout.code_size;
+}
+
+/* The list is replaced when it grows, and the old one is freed without regard to a thread that is not attached to
+ * Python, as one that launches a kernel is not. So what was read counts only if the list is still the code's. */
+const void *bytecode_copy(const py_object *code, int number)
+{
+    void *const *field = (void *const *)((const char *)code + layout.code_copies);
+    for (const char *list = __atomic_load_n(field, __ATOMIC_ACQUIRE), *earlier;;) {
+        const void *copy = __atomic_load_n((void *const *)(list + layout.copies_first) + number, __ATOMIC_ACQUIRE);
+        earlier = list;
+        list = __atomic_load_n(field, __ATOMIC_ACQUIRE);
+        if (list == earlier)
+            return copy;
+    }
 }
 
 static long higher(long a, long b)

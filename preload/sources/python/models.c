@@ -7,6 +7,7 @@
 #include "preload/sources/python/models.h"
 
 #include "preload/sources/python/frames.h"
+#include "preload/sources/python/section.h"
 #include "proto/fields.h"
 
 enum {
@@ -43,9 +44,10 @@ static uint64_t step_count;
 static uint32_t model_count, fruitless_searches;
 static bool has_called_stranger; /* a module of no known model, since the last step */
 
-static const struct writer *loop_writer;
-static uint32_t loop_depth;
-static uint64_t loop_exceptions;
+/* Read at each exception, outside any section. As the loop changes threads, one may be judged by the other's depth. */
+static const struct writer *_Atomic loop_writer;
+static _Atomic uint32_t loop_depth;
+static _Atomic uint64_t loop_exceptions;
 
 static void note_loop(const struct writer *writer)
 {
@@ -56,14 +58,14 @@ static void note_loop(const struct writer *writer)
 
 static py_object *object_of(const struct known *known)
 {
-    py_object *object = pointer_at(known->reference, WEAKREF_OBJECT);
-    return object == py.none ? NULL : object;
+    return section_referent(known->reference);
 }
 
+/* With NULL, one that has been freed. */
 static struct known *find(const struct known_objects *table, const py_object *object)
 {
     for (struct known *known = table->items; known < table->items + table->count; known++)
-        if (pointer_at(known->reference, WEAKREF_OBJECT) == object)
+        if (weak_address(known->reference) == object)
             return known;
     return NULL;
 }
@@ -88,7 +90,7 @@ static struct known *find_or_add(struct known_objects *table, py_object *object)
         py.PyErr_Clear();
         return NULL;
     }
-    known = find(table, py.none);
+    known = find(table, NULL);
     if (!known) {
         size_t place = table->count < table->capacity ? table->count++ : least_recently_used(table);
         known = &table->items[place];
@@ -251,7 +253,7 @@ struct module_traits *models_module_is_called(struct writer *writer, py_object *
         known->is_new = false;
         look_for_new_model(writer, module);
     }
-    return object_of(known) == module ? &known->traits : NULL;
+    return weak_address(known->reference) == module ? &known->traits : NULL;
 }
 
 uint32_t models_count(void)

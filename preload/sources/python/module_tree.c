@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "preload/sources/python/layout.h"
+#include "preload/sources/python/section.h"
 #include "proto/os/count_of.h"
 #include "proto/record.h"
 
@@ -122,7 +123,7 @@ struct holders {
 static void consider(struct holders *holders, py_object *object)
 {
     holders->variables++;
-    object = object && object_type(object) == py.cell_type ? pointer_at(object, CELL_CONTENT) : object;
+    object = object && object_type(object) == py.cell_type ? section_field(object, layout.cell_content) : object;
     if (!object || holders->count == MAX_HOLDERS || !py._PyType_Lookup(object_type(object), holders->method))
         return;
     for (size_t i = 0; i < holders->count; i++)

@@ -2,6 +2,7 @@
 #include "preload/sources/python/frames.h"
 #include "preload/sources/python/hooks.h"
 #include "preload/sources/python/models.h"
+#include "preload/sources/python/section.h"
 #include "proto/fields.h"
 
 /* Unassigned ids first, then those that CPython sets aside for kinds of tools, the likeliest to be wanted last. */
@@ -16,7 +17,10 @@ static int tool_id = -1;
 static bool has_spare_id;
 
 /* The callbacks for local events return `disable` for a shed function, and CPython then takes that one instruction's
- * event away from this tool alone. It and None are immortal, so no reference is counted. */
+ * event away from this tool alone. It and None are immortal, so no reference is counted.
+ *
+ * Without a GIL it is None too. CPython would stop the world each time, and so make the job wait for any thread that is
+ * in a long C call; and a frame that another thread has open would lose its exit. */
 static py_object *begin_hidden(struct writer *writer, struct open_frame entered)
 {
     writer_count(&writer->unrecorded_calls);
@@ -201,6 +205,8 @@ static const char *take_free_id(int not_this)
 static py_object *use_tool_id(py_object *self, py_object *args)
 {
     (void)self;
+    struct section section;
+    section_begin(&section);
     py_object *first = py.PyTuple_Size(args) > 0 ? py.PyTuple_GetItem(args, 0) : NULL;
     py.Py_IncRef(first);
     long long wanted = python_take_integer(first);
@@ -215,6 +221,7 @@ static py_object *use_tool_id(py_object *self, py_object *args)
             source_set_state(PB__SOURCE__SOURCE_PYTHON, PB__SOURCE_STATE__SOURCE_PARTIAL, problem);
         }
     }
+    section_end(&section);
     return py.PyObject_CallObject(real_use_tool_id, args);
 }
 
@@ -233,7 +240,7 @@ const char *monitoring_hook_install(void)
         monitoring = py.PySys_GetObject("monitoring");
         py.Py_IncRef(monitoring);
         real_use_tool_id = python_attribute(monitoring, "use_tool_id");
-        disable = python_attribute(monitoring, "DISABLE");
+        disable = layout.is_free_threaded ? py.none : python_attribute(monitoring, "DISABLE");
         stand_in = py.PyCFunction_NewEx(&method, NULL, NULL);
     }
     if (!real_use_tool_id || !disable || !stand_in)

@@ -18,6 +18,7 @@ enum {
 struct frame_copy {
     _Alignas(8) uint8_t frame[MAX_FRAME_BYTES];
     _Alignas(8) uint8_t code[MAX_CODE_BYTES];
+    long offset; /* of its instruction */
 };
 
 static bool peek(void *copy, const void *base, size_t offset, size_t size)
@@ -38,6 +39,18 @@ static const py_frame *peek_innermost(const py_thread *thread)
     return layout.cframe_frame < 0 ? frame : peek_pointer(frame, layout.cframe_frame);
 }
 
+static bool peek_offset(struct frame_copy *copy)
+{
+    const py_frame *frame = (const py_frame *)copy->frame;
+    int number = frame_copy_number(frame);
+    const void *bytecode = NULL;
+    if (number && !peek(&bytecode, pointer_at(copy->code, layout.code_copies),
+                        (size_t)layout.copies_first + (size_t)number * sizeof bytecode, sizeof bytecode))
+        return false;
+    copy->offset = frame_offset_in(frame, bytecode);
+    return true;
+}
+
 /* Copies the first visible frame from `*next` outwards, and moves `*next` past it. */
 static bool peek_frame(const py_frame **next, struct frame_copy *copy)
 {
@@ -47,9 +60,10 @@ static bool peek_frame(const py_frame **next, struct frame_copy *copy)
         *next = frame_previous(frame);
         if (frame_owner(frame) >= OWNED_BY_INTERPRETER)
             continue;
-        if (!peek(copy->code, frame_code(frame), 0, (size_t)layout.code_size) || object_type(code) != py.code_type)
+        if (!peek(copy->code, frame_code(frame), 0, (size_t)layout.code_size) || object_type(code) != py.code_type ||
+            !peek_offset(copy))
             return false;
-        if (frame_has_begun(frame, code))
+        if (frame_has_begun(frame, code, copy->offset))
             return true;
     }
     return false;
@@ -60,12 +74,11 @@ static uint32_t peek_line(const struct frame_copy *copy)
 {
     uint8_t table[MAX_LINE_TABLE_BYTES];
     const void *bytes = pointer_at(copy->code, layout.code_lines);
-    size_t length = (size_t)peek_pointer(bytes, OBJECT_SIZE);
+    size_t length = (size_t)peek_pointer(bytes, layout.object_size);
     length = length < sizeof table ? length : sizeof table;
-    if (!peek(table, bytes, BYTES_DATA, length))
+    if (!peek(table, bytes, layout.bytes_data, length))
         return 0;
-    return line_table_lookup(table, length, int_at(copy->code, layout.code_first_line),
-                             frame_offset((const py_frame *)copy->frame));
+    return line_table_lookup(table, length, int_at(copy->code, layout.code_first_line), copy->offset);
 }
 
 /* code_packed(), of a copy. */
@@ -125,7 +138,7 @@ struct peeked_place python_peek_place(const struct writer *writer, enum peek_ext
     struct frame_copy copy;
     const py_frame *next = peek_innermost(writer->python_state);
     for (int hidden = 0; hidden <= MAX_PEEKED_SHED_FRAMES && peek_frame(&next, &copy); hidden++) {
-        place.instruction = hidden ? place.instruction : frame_offset((const py_frame *)copy.frame);
+        place.instruction = hidden ? place.instruction : copy.offset;
         uint32_t depth = depth_of(writer, writers_depth, &copy);
         if (depth) {
             place.line = recorded_line(&copy);
@@ -166,12 +179,13 @@ static uint8_t *utf8_write(uint8_t *out, uint32_t character)
 /* The result is terminated, and empty if the string cannot be read. */
 static ProtobufCBinaryData peek_text(const void *string, struct scratch *scratch)
 {
-    uint8_t header[UNICODE_STATE + sizeof(int)], characters[MAX_TEXT_CHARACTERS * 4];
-    if (!peek(header, string, 0, sizeof header))
+    uint8_t header[MAX_STRING_HEADER_BYTES], characters[MAX_TEXT_CHARACTERS * 4];
+    if (!peek(header, string, 0, (size_t)layout.unicode_state + sizeof(int)))
         return pb_bytes("", 0);
-    int state = int_at(header, UNICODE_STATE);
-    size_t width = (size_t)(state >> UNICODE_WIDTH_SHIFT & 7), length = (size_t)pointer_at(header, UNICODE_LENGTH);
-    bool is_compact = state & UNICODE_IS_COMPACT, is_ascii = state & UNICODE_IS_ASCII;
+    int state = int_at(header, layout.unicode_state);
+    size_t width = (size_t)(state >> layout.unicode_width_shift & 7),
+           length = (size_t)pointer_at(header, layout.unicode_length);
+    bool is_compact = state & layout.unicode_is_compact, is_ascii = state & layout.unicode_is_ascii;
     length = length < MAX_TEXT_CHARACTERS ? length : MAX_TEXT_CHARACTERS;
     uint8_t *text = scratch_take(scratch, length * (is_ascii ? 2 : 4) + 1), *out = text;
     if (!text || !is_compact || width > (is_ascii ? 1 : 4) ||

@@ -5,11 +5,13 @@
 #include "preload/recorder/identity.h"
 #include "preload/recorder/slots.h"
 #include "preload/sources/python/arguments.h"
+#include "preload/sources/python/environment.h"
 #include "preload/sources/python/frames.h"
 #include "preload/sources/python/layer_names.h"
 #include "preload/sources/python/models.h"
 #include "preload/sources/python/probe_table.h"
 #include "preload/sources/python/process_group.h"
+#include "preload/sources/python/section.h"
 #include "preload/sources/python/turns.h"
 #include "preload/sources/python/work_wait.h"
 
@@ -234,10 +236,16 @@ static void label_fsdp1_reduce(struct probe_call call)
     label_fsdp1(call, "reduce");
 }
 
+static void change_environment(struct probe_call call)
+{
+    environment_change_begins();
+    call.frame->flags |= FRAME_PROBE_AT_EXIT;
+}
+
 static void read_environment(struct writer *writer, py_object *result)
 {
     (void)writer, (void)result;
-    identity_read_launcher_variables();
+    environment_change_ends();
 }
 
 static void become_worker(struct probe_call call)
@@ -310,7 +318,7 @@ static const struct probe_actions {
     [PROBE_FSDP1_REDUCE] = {label_fsdp1_reduce, end_label},
     [PROBE_WORKER] = {become_worker, NULL},
     [PROBE_THREAD] = {name_thread, NULL},
-    [PROBE_ENVIRONMENT] = {NULL, read_environment},
+    [PROBE_ENVIRONMENT] = {change_environment, read_environment},
 };
 
 _Static_assert(PROBE_TABLE_SIZE == FRAME_PROBE_MASK + 1, "a frame's flags hold any probe's number");
@@ -318,17 +326,19 @@ _Static_assert(PROBE_TABLE_SIZE == FRAME_PROBE_MASK + 1, "a frame's flags hold a
 static py_object *local_of(const py_frame *frame, int index)
 {
     py_object *local = index < 0 ? NULL : reference_at(frame, layout.frame_locals + index * (int)sizeof(void *));
-    return local && object_type(local) == py.cell_type ? pointer_at(local, CELL_CONTENT) : local;
+    return local && object_type(local) == py.cell_type ? section_field(local, layout.cell_content) : local;
 }
 
 void probe_enter(struct writer *writer, struct open_frame entered, const py_frame *frame)
 {
     const struct probe *probe = &probe_table[entered.flags & FRAME_PROBE_MASK];
     const struct probe_actions *actions = &ACTIONS[probe->kind];
-    py_object *argument = local_of(frame, probe->probed[0]);
 
     struct saved_error saved = python_error_save();
     writer->in_hook = true;
+    struct section section;
+    section_begin(&section);
+    py_object *argument = local_of(frame, probe->probed[0]);
     struct module_traits *traits = NULL;
     if (probe->kind == PROBE_MODULE && argument) {
         entered.name = layer_name_of(writer, entered, argument);
@@ -347,6 +357,7 @@ void probe_enter(struct writer *writer, struct open_frame entered, const py_fram
     if (actions->at_entry && probe->kind != PROBE_MODULE && frames_top(writer))
         actions->at_entry((struct probe_call){writer, frames_top(writer), argument, local_of(frame, probe->probed[1]),
                                               local_of(frame, probe->probed[2]), local_of(frame, probe->probed[3])});
+    section_end(&section);
     writer->in_hook = false;
     python_error_restore(saved);
 }
@@ -355,8 +366,11 @@ void probe_hidden_call(struct writer *writer, unsigned probe, const py_frame *fr
 {
     struct saved_error saved = python_error_save();
     writer->in_hook = true;
+    struct section section;
+    section_begin(&section);
     ACTIONS[probe_table[probe].kind].at_entry(
         (struct probe_call){.writer = writer, .argument = local_of(frame, probe_table[probe].probed[0])});
+    section_end(&section);
     writer->in_hook = false;
     python_error_restore(saved);
 }
@@ -384,6 +398,9 @@ bool probe_records_nvtx(unsigned probe)
 void probe_exit(struct writer *writer, unsigned probe, py_object *result)
 {
     writer->in_hook = true;
+    struct section section;
+    section_begin(&section);
     ACTIONS[probe_table[probe].kind].at_exit(writer, result);
+    section_end(&section);
     writer->in_hook = false;
 }

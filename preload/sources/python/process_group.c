@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "preload/recorder/identity.h"
+#include "preload/sources/python/environment.h"
 #include "preload/sources/python/layout.h"
 #include "preload/sources/python/tensors.h"
 #include "proto/os/count_of.h"
@@ -48,7 +49,7 @@ void process_group_learn_rank(py_object *group)
 
 static long long number_or_variable(long long number, const char *variable)
 {
-    const char *text = number < 0 ? getenv(variable) : NULL;
+    const char *text = number < 0 && environment_is_still() ? getenv(variable) : NULL;
     return text ? strtoll(text, NULL, 10) : number;
 }
 

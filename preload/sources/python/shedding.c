@@ -6,8 +6,12 @@
 
 struct trial shedding_trials[LIMIT_NAMES + 1];
 uint16_t shedding_kept_calls;
+_Thread_local uint16_t shedding_own_kept_calls;
 
-bool shedding_has_begun;
+/* By name: the writer of the only thread that may change that trial, or NULL. */
+static const struct writer *_Atomic judges[LIMIT_NAMES + 1];
+
+_Atomic bool shedding_has_begun;
 
 uint16_t shedding_flags_for(const struct guessed_function *function, const struct ruling *ruling)
 {
@@ -33,6 +37,25 @@ void trial_open(uint32_t name, const struct guessed_function *function)
     enum guess guess = unqualified(function->text)[0] == '<' ? GUESS_NOTHING : guess_at(function);
     shedding_trials[name] = (struct trial){.may_feed_loop = guess == GUESS_ITERATOR || guess == GUESS_ENVIRONMENT,
                                            .runs_contexts = text_ends_with(function->file, "/contextlib.py")};
+    if (layout.is_free_threaded)
+        judges[name] = NULL;
+}
+
+bool trial_become_judge(uint32_t name)
+{
+    const struct writer *judge = atomic_load_explicit(&judges[name], memory_order_relaxed);
+    return judge ? judge == thread_writer : atomic_compare_exchange_strong(&judges[name], &judge, thread_writer);
+}
+
+bool trial_is_own(uint32_t name)
+{
+    return atomic_load_explicit(&judges[name], memory_order_relaxed) == thread_writer;
+}
+
+void trial_adjourn(uint32_t name)
+{
+    if (!shedding_trials[name].open_calls)
+        atomic_store_explicit(&judges[name], NULL, memory_order_release);
 }
 
 bool trial_ends_in_shedding(struct writer *writer, uint16_t flags, uint32_t name, uint64_t tick)

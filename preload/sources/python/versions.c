@@ -44,9 +44,10 @@ void versions_learn(void)
     char torch[TEXT_BYTES], cuda[TEXT_BYTES], nccl[TEXT_BYTES] = "";
     /* The module is there before its code has run. */
     py_object *last = python_attribute(module, "git_version");
-    is_done = last;
+    bool is_first = last && !is_done;
+    is_done |= is_first;
     py.Py_DecRef(last);
-    if (!is_done)
+    if (!is_first)
         return;
     read_attribute(module, "__version__", torch);
     read_attribute(module, "cuda", cuda);

@@ -5,6 +5,7 @@
 
 #include "preload/recorder/slots.h"
 #include "preload/sources/python/frames.h"
+#include "preload/sources/python/section.h"
 #include "proto/fields.h"
 
 /* pybind11 has used both conventions. */
@@ -20,6 +21,8 @@ static void (*real_wait)(void);
 static uint32_t wait_name(void)
 {
     static uint32_t id, generation;
+    struct section section;
+    section_begin(&section);
     uint32_t current = names_generation;
     if (generation != current) {
         Pb__Name name = PB__NAME__INIT;
@@ -30,7 +33,9 @@ static uint32_t wait_name(void)
         id = names_add(&name);
     }
     generation = current;
-    return id;
+    uint32_t found = id;
+    section_end(&section);
+    return found;
 }
 
 static void begin_wait(const py_object *work)
@@ -81,6 +86,7 @@ static void exchange(struct py_method *method)
     if (!stand_in)
         return;
     real_wait = (void (*)(void))method->function;
+    atomic_thread_fence(memory_order_release);
     memcpy(&method->function, &stand_in, sizeof stand_in);
 }
 
@@ -88,7 +94,8 @@ void work_wait_hook_install(void)
 {
     static bool has_tried;
     py_object *module = has_tried ? NULL : python_loaded_module("torch._C._distributed_c10d");
-    if (!module)
+    /* Another thread may have come by meanwhile. */
+    if (!module || has_tried)
         return;
     has_tried = true;
     py_object *class = python_attribute(module, "Work"), *key = py.PyUnicode_InternFromString("wait");
@@ -98,7 +105,7 @@ void work_wait_hook_install(void)
     bool is_pybinds = method && strcmp(object_type_name(method), "instancemethod") == 0;
     py_object *function = is_pybinds ? python_attribute(method, "__func__") : NULL;
     if (function && strcmp(object_type_name(function), "builtin_function_or_method") == 0)
-        exchange(pointer_at(function, BUILTIN_METHOD));
+        exchange(pointer_at(function, layout.builtin_method));
     py.Py_DecRef(function);
     py.Py_DecRef(key);
     py.Py_DecRef(class);

@@ -25,13 +25,13 @@ from attaching import (
     threads_of,
     way_in,
 )
-from harness import PROF, PYTHON_VERSIONS, calls, line_of, python, wait_for
+from harness import GIL_VERSIONS, PROF, calls, line_of, python, wait_for
 from isolation import collector_of, container, stopped
 from unharmed import cases, versions
 
 
 @WAYS
-@versions(*PYTHON_VERSIONS)
+@versions(*GIL_VERSIONS, of=GIL_VERSIONS)
 def test_calls_and_the_frames_that_were_already_there(session, way, version):
     job = start_loop(session, way, python(version))
     report = record(session, job.pid, has_called("one_step", 20), "--step", "one_step")
@@ -88,7 +88,7 @@ def test_detach_gives_back_the_frame_evaluator(session, version):
     wait_for(lambda: state() == "True 0", "the hooks to go")
 
 
-@versions("3.11", "3.12")
+@versions("3.11", "3.12", of=GIL_VERSIONS)
 def test_time_goes_to_the_frame_that_is_left_when_older_ones_end(session, version):
     source = """
         import os
@@ -109,7 +109,7 @@ def test_time_goes_to_the_frame_that_is_left_when_older_ones_end(session, versio
 
 
 @WAYS
-@versions("3.14")
+@versions("3.14", of=GIL_VERSIONS)
 def test_a_thread_that_keeps_the_gil_is_a_hang_until_it_lets_go(session, way, version):
     source = """
         import ctypes, select, threading
@@ -178,7 +178,7 @@ def test_a_stopped_process_is_not_left_a_request(session):
     end(job)
 
 
-@versions("3.9", "3.12")
+@versions("3.9", "3.12", of=GIL_VERSIONS)
 def test_a_job_that_is_stuck_in_its_shutdown(session, version):
     source = """
         import os, sys
@@ -277,7 +277,7 @@ def test_the_jobs_own_settings_apply_unless_others_are_given(session):
 
 
 @WAYS
-@versions("3.12")
+@versions("3.12", of=GIL_VERSIONS)
 def test_forks_are_followed_and_do_not_warn(session, way, version):
     source = """
         import os, sys, time
@@ -360,7 +360,7 @@ KINDS = [
 @pytest.mark.parametrize("round", cases([0], of=range(25)))
 def test_cold_attaches_to_busy_targets(session, round):
     for number, kinds in enumerate(KINDS):
-        version = PYTHON_VERSIONS[(round + number) % len(PYTHON_VERSIONS)]
+        version = GIL_VERSIONS[(round + number) % len(GIL_VERSIONS)]
         job = start_ready(session, python(version), *BUSY, *kinds, **way_in("cold"))
         session.prof("attach", job.pid)
         assert end(job) == "wrong:\n", (version, kinds)

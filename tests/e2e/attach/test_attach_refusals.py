@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from attaching import BUSY, LOOP, TOOLS, end, has_called, is_untouched, start_loop, start_ready, status_of, way_in
-from harness import LIBRARY, PROF, PROFD, SUPPORTED, Session, calls, environment, need_root, python, wait_for
+from harness import LIBRARY, PROF, PROFD, SUPPORTED, Session, calls, need_root, python, wait_for
 from isolation import complaints, container
 
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -128,16 +128,16 @@ def test_programs_that_cannot_be_recorded(session, command, cause):
 
 
 @pytest.mark.parametrize(
-    "interpreter, cause",
+    "version, cause",
     [
-        (lambda: environment("free-threaded") / "bin" / "python", "free-threaded"),
-        pytest.param(lambda: python("3.8"), "older than 3.9", marks=pytest.mark.long),
+        ("3.14t", "free-threaded Python can only be recorded from its start"),
+        pytest.param("3.8", f"older than 3.9: use CPython {SUPPORTED}", marks=pytest.mark.long),
     ],
 )
-def test_unsupported_python(session, interpreter, cause):
-    job = start_loop(session, "cold", interpreter())
+def test_unsupported_python(session, version, cause):
+    job = start_loop(session, "cold", python(version))
     line = refusal(session, PROF, "attach", job.pid)
-    assert cause in line and f"use CPython {SUPPORTED}" in line and is_untouched(job.pid)
+    assert cause in line and is_untouched(job.pid)
     end(job)
 
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from gpu_jobs import cached, simulator_folder
-from harness import PROF, need_root
+from harness import FREE_THREADED, GIL_VERSIONS, PROF, need_root
 from installs import with_wheel
 
 
@@ -25,6 +25,12 @@ def test_a_machine_without_a_driver(session):
     assert not findings["NVIDIA driver"][0] and "Fix: " in findings["NVIDIA driver"][1]
     assert not findings["GPU work"][0] and "site-packages/nvidia" in findings["GPU work"][1]
     assert list(session.folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("version", [GIL_VERSIONS[0], GIL_VERSIONS[-1], *FREE_THREADED])
+def test_it_knows_the_supported_pythons(session, version):
+    works, text = doctor(session, cached(f"python{version}/bin"))["Python calls"]
+    assert works and ("only from its start" in text) == (version in FREE_THREADED)
 
 
 def test_a_working_gpu(session):

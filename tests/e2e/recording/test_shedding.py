@@ -7,13 +7,12 @@ import subprocess
 
 import pytest
 from attaching import end, has_called, record, start_loop
-from harness import PYTHON_VERSIONS, calls, line_of, python, wait_for
+from harness import GIL_VERSIONS, calls, line_of, python, wait_for
+from unharmed import versions
 
 # One of each hook in every run, and the rest in the long one.
-every_python = pytest.mark.parametrize(
-    "version",
-    [each if each in ("3.11", "3.13") else pytest.param(each, marks=pytest.mark.long) for each in PYTHON_VERSIONS],
-)
+every_python = versions(busy=False)
+attachable = versions(of=GIL_VERSIONS)
 with_monitoring = pytest.mark.parametrize("version", ["3.12", "3.13", pytest.param("3.15", marks=pytest.mark.long)])
 
 LIBRARY = """
@@ -173,7 +172,7 @@ def test_an_import_is_recorded_by_module_and_yours_call_by_call(session, env, ve
 
 @every_python
 def test_a_shed_function_may_recurse_as_deep_as_without_us(session, env, version):
-    depth = 50_000 if tuple(map(int, version.split("."))) >= (3, 11) else 5000
+    depth = 5000 if version in ("3.9", "3.10") else 50_000
     script = job(
         session,
         "sys.setrecursionlimit(100_000)",
@@ -241,7 +240,7 @@ def test_another_monitoring_tool_hears_all_that_it_would_without_us(session, env
 
 
 @pytest.mark.parametrize("way", ["cold", "standby"])
-@every_python
+@attachable
 def test_an_attach_that_asks_for_all_calls_gets_those_that_an_earlier_one_shed(session, env, version, way):
     source = """
         import select, library
@@ -292,7 +291,7 @@ def test_a_hang_within_an_import_has_its_innermost_frames(session, env, version)
     end(running)
 
 
-@every_python
+@attachable
 def test_an_import_that_was_running_at_an_attach_hides_nothing_after_its_end(session, env, version):
     session.script("print('ready', flush=True)\ninput()", "site-packages/slow.py")
     source = "import library, slow\nfor _ in range(20): library.slow_entry()"

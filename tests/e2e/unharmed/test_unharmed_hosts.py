@@ -87,7 +87,7 @@ def test_exec_and_chdir(session, version):
     assert not list((session.folder / "elsewhere").iterdir())
 
 
-@versions("3.13")
+@versions("3.13", busy=False)
 def test_daemonising(session, version):
     script = job(
         session,
@@ -171,7 +171,7 @@ def test_a_child_forked_from_a_thread_ends_with_that_thread(session, version):
     assert recorded_calls(session)["work"] == 4
 
 
-@versions("3.12", "3.14", of=MONITORED)
+@versions("3.12", "3.14", of=MONITORED, busy=False)
 @pytest.mark.parametrize("preamble", ["", "import logging", "os.register_at_fork(after_in_parent=lambda: None)"])
 def test_no_warning_at_fork(session, version, preamble):
     script = job(
@@ -212,7 +212,7 @@ def test_a_job_with_a_thread_of_its_own_is_still_warned_at_fork(session, version
     assert unharmed(session, python(version), script) == "['DeprecationWarning']\n"
 
 
-@versions("3.12")
+@versions("3.12", busy=False)
 def test_the_job_has_no_child_and_no_signal_from_us(session, version):
     script = job(
         session,
@@ -229,7 +229,7 @@ def test_the_job_has_no_child_and_no_signal_from_us(session, version):
     assert "childless" in unharmed(session, python(version), script)
 
 
-@versions("3.12")
+@versions("3.12", busy=False)
 def test_ten_thousand_short_threads(session, version):
     script = job(
         session,

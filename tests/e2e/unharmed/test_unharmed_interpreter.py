@@ -38,10 +38,13 @@ def test_other_ways_to_start(session, version, options):
 
 
 @pytest.mark.parametrize(
-    "name, reason",
-    cases([("free-threaded", "free-threaded")], of=[("free-threaded", "free-threaded"), ("python3.8", SUPPORTED)]),
+    "version, mode, reason",
+    [
+        ("3.14t", "standby", "only be recorded from its start"),
+        pytest.param("3.8", "on", SUPPORTED, marks=pytest.mark.long),
+    ],
 )
-def test_an_unsupported_python_is_told_why(session, name, reason):
+def test_an_unsupported_python_is_told_why(session, version, mode, reason):
     script = job(
         session,
         WORK,
@@ -51,7 +54,7 @@ def test_an_unsupported_python_is_told_why(session, name, reason):
         print(getattr(sys, "_is_gil_enabled", bool)())
     """,
     )
-    assert unharmed(session, environment(name) / "bin" / "python", "-X", "dev", script, says=[reason]) == "False\n"
+    assert unharmed(session, python(version), "-X", "dev", script, says=[reason], env={"LIBPROF": mode}) == "False\n"
 
 
 @versions()
@@ -119,7 +122,7 @@ def test_subinterpreters(session, version):
     assert recorded_calls(session)["work"] == 10
 
 
-@versions("3.12")
+@versions("3.12", busy=False)
 def test_a_host_that_starts_python_twice(session, version):
     home = environment(f"python{version}")
     if not (home / "lib" / f"libpython{version}.so").exists():
@@ -250,6 +253,7 @@ def test_another_user_of_code_slots_hears_only_of_its_own_code(session, version)
             if mark:
                 set_extra(ctypes.py_object(code), ctypes.c_long(index), ctypes.c_long(mark))
             del code
+        __import__("gc").collect()  # without a GIL, nothing else frees code
         print(freed)
     """,
     )

@@ -1,4 +1,3 @@
-TEST_ENVIRONMENTS += free-threaded
 LONG_TEST_ENVIRONMENTS += python3.8
 LINT_FLAGS += -isystem $(CACHE)/python3.12/include/python3.12
 

@@ -1,6 +1,8 @@
 /* Time outside the model's work, and how it is followed to its source. */
 #include "tests/unit/tools/findings/jobs.h"
 
+#include "proto/fields.h"
+
 static const char LOG[] = "train (train.py:22) > log (train.py:8)",
                   SAVE[] = "train (train.py:24) > save (train.py:3) > save (torch/serialization.py:900)",
                   WAIT[] = "train (train.py:11) > Queue.get (python/queue.py:171) > wait (python/threading.py:355)";
@@ -272,6 +274,23 @@ START_TEST(a_thread_that_holds_the_gil_is_named)
 }
 END_TEST
 
+static void free_the_threads(Pb__Process *process, uint32_t rank)
+{
+    (void)rank;
+    PB_SET(process->status, is_without_gil, true);
+}
+
+START_TEST(no_thread_holds_a_gil_that_is_not_there)
+{
+    uint32_t onset = _i ? 41 : 0;
+    struct sketch *job = healthy_job((struct outline){.steps = LENGTHS[0].steps, .amend = free_the_threads});
+    sketch_work(job, (struct work){"train (train.py:14) > forward (torch/nn/modules/linear.py:9)", PHASE_FORWARD,
+                                   .ms = 80, .state = WORK_ASLEEP, .from = onset});
+    sketch_work(job, (struct work){"count (index.py:7)", PHASE_OTHER, .ms = 170, .thread = 1, .from = onset});
+    ck_assert_ptr_null(strstr(verdict(), "index.py"));
+}
+END_TEST
+
 START_TEST(with_no_model_only_what_comes_and_goes_stands_out)
 {
     struct sketch *job = sketch_job((struct outline){.steps = 100});
@@ -318,6 +337,7 @@ TEST_GROUP(waste)
     tcase_add_test(tests, a_wait_is_followed_into_the_thread_that_ends_it);
     tcase_add_test(tests, a_wait_for_the_next_command_is_none);
     tcase_add_loop_test(tests, a_thread_that_holds_the_gil_is_named, 0, 2);
+    tcase_add_loop_test(tests, no_thread_holds_a_gil_that_is_not_there, 0, 2);
     tcase_add_test(tests, with_no_model_only_what_comes_and_goes_stands_out);
     tcase_add_test(tests, no_fault_is_found_only_below_a_tenth_and_without_growth);
 }
