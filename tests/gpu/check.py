@@ -14,6 +14,7 @@ from pathlib import Path
 
 import health_trials
 import memory_trials
+import model_trials
 import questions
 import trials
 from cases import CASES
@@ -57,6 +58,7 @@ ONE_AT_A_TIME = {
     **by_name(trials.comparison),
     **cases_on(gpus=1),
     **by_name(trials.attach, health_trials.health, health_trials.health_xid),
+    **model_trials.CHECKS,
     **cases_on(gpus=2),
     **by_name(trials.long_run),
 }

@@ -1,23 +1,21 @@
-"""usage: models.py resnet|gpt2|lora [slow] [torch.profiler]
+"""usage: models.py resnet|gpt2|lora [slow]
 
-Trains a library's own model at its real size, from random weights. It needs a real GPU, and ends with one line of JSON.
+Trains a library's own model at its real size, from random weights. It ends with one line of JSON.
 """
 
-import contextlib
 import json
-import statistics
 import sys
 import tempfile
 import time
 
 import torch
 
-STEPS, WARM_UP, SLOW_FROM = 120, 20, 60
+STEPS, WARM_UP, SLOW_FROM = 80, 20, 50
 step_ends = []
 
 
 def slow_read():
-    time.sleep(0.1)
+    time.sleep(0.2)
 
 
 class Images(torch.utils.data.Dataset):
@@ -88,9 +86,7 @@ def lora():
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    with torch.profiler.profile() if "torch.profiler" in sys.argv else contextlib.nullcontext():
-        {"resnet": resnet, "gpt2": gpt2, "lora": lora}[sys.argv[1]]()
-        torch.cuda.synchronize()
-        times = [before.elapsed_time(after) for before, after in zip(step_ends[WARM_UP:], step_ends[WARM_UP + 1 :])]
-        results = {"steps": len(step_ends), "mean_ms": statistics.mean(times), "median_ms": statistics.median(times)}
-        print("\n" + json.dumps(results), flush=True)
+    {"resnet": resnet, "gpt2": gpt2, "lora": lora}[sys.argv[1]]()
+    torch.cuda.synchronize()
+    mean_ms = step_ends[WARM_UP - 1].elapsed_time(step_ends[-1]) / (len(step_ends) - WARM_UP)
+    print("\n" + json.dumps({"steps": len(step_ends), "first_timed": WARM_UP, "mean_ms": mean_ms}), flush=True)

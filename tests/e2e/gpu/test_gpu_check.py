@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 
+import model_trials
 import pytest
 import rig
 import trials
@@ -124,7 +125,7 @@ def test_libprof_passes_the_whole_rehearsal(tmp_path):
     status, rows = rehearse(tmp_path)
     not_run = {name for name, (verdict, _) in rows.items() if verdict == "not run"}
     impossible = {"the loss is unchanged", "libprof starts without injection", "nvidia-smi says the same"}
-    assert status == 0 and not_run <= impossible, rows
+    assert status == 0 and not_run <= impossible | model_trials.CHECKS.keys(), rows
     assert rows.keys() >= CASES.keys()
 
 
