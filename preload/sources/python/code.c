@@ -194,7 +194,7 @@ static uintptr_t store_in_code(py_object *code, uintptr_t packed)
     packed = earlier >> CODE_GENERATION_SHIFT == packed >> CODE_GENERATION_SHIFT ? earlier : packed;
     bool is_first = !pointer_at(code, layout.code_extra);
     if (packed != earlier && py.set_code_extra(code, code_extra_index, (void *)packed) == 0 && is_first)
-        *(ssize_t *)pointer_at(code, layout.code_extra) = code_extra_index + 1;
+        __atomic_store_n((ssize_t *)pointer_at(code, layout.code_extra), code_extra_index + 1, __ATOMIC_RELAXED);
     object_unlock(&lock);
     return packed;
 }

@@ -40,7 +40,7 @@ static inline uintptr_t code_packed(const py_object *code)
     /* The count of slots, and then the slots. */
     const ssize_t *extra =
         __atomic_load_n((ssize_t *const *)((const char *)code + layout.code_extra), __ATOMIC_ACQUIRE);
-    return extra && extra[0] > code_extra_index
+    return extra && __atomic_load_n(extra, __ATOMIC_RELAXED) > code_extra_index
                ? (uintptr_t)__atomic_load_n(&extra[1 + code_extra_index], __ATOMIC_ACQUIRE)
                : 0;
 }

@@ -80,7 +80,7 @@ static inline void frames_enter(struct writer *writer, struct open_frame entered
     else
         writer_enter(writer, entered);
     if (!(entered.flags & FRAME_IS_ON_TRIAL))
-        ++*kept_calls();
+        shedding_kept_calls++;
     else if (writer->depth <= LIMIT_STACK_DEPTH)
         trial_call_begins(entered.name, writer->last_tick);
 }

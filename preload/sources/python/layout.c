@@ -23,7 +23,7 @@ bool layout_matches(const py_object *code_type)
 
 /* The list is replaced when it grows, and the old one is freed without regard to a thread that is not attached to
  * Python, as one that launches a kernel is not. So what was read counts only if the list is still the code's. */
-const void *bytecode_copy(const py_object *code, int number)
+static const void *bytecode_copy(const py_object *code, int number)
 {
     void *const *field = (void *const *)((const char *)code + layout.code_copies);
     for (const char *list = __atomic_load_n(field, __ATOMIC_ACQUIRE), *earlier;;) {
@@ -33,6 +33,12 @@ const void *bytecode_copy(const py_object *code, int number)
         if (list == earlier)
             return copy;
     }
+}
+
+long frame_offset_in_copy(const py_frame *frame)
+{
+    int number = frame_copy_number(frame);
+    return frame_offset_in(frame, number ? bytecode_copy(frame_code(frame), number) : NULL);
 }
 
 static long higher(long a, long b)

@@ -179,12 +179,11 @@ static inline bool frame_has_begun(const py_frame *frame, const py_object *code,
 }
 
 /* From here on the frame must be the real one. */
-const void *bytecode_copy(const py_object *code, int number);
+long frame_offset_in_copy(const py_frame *frame);
 
 static inline long frame_offset(const py_frame *frame)
 {
-    int number = frame_copy_number(frame);
-    return frame_offset_in(frame, __builtin_expect(number, 0) ? bytecode_copy(frame_code(frame), number) : NULL);
+    return __builtin_expect(layout.is_free_threaded, 0) ? frame_offset_in_copy(frame) : frame_offset_in(frame, NULL);
 }
 
 /* The first frame, from this one outwards, that Python itself would show. */

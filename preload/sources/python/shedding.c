@@ -5,8 +5,7 @@
 #include "proto/rules/step_marker.h"
 
 struct trial shedding_trials[LIMIT_NAMES + 1];
-uint16_t shedding_kept_calls;
-_Thread_local uint16_t shedding_own_kept_calls;
+_Thread_local uint16_t shedding_kept_calls;
 
 /* By name: the writer of the only thread that may change that trial, or NULL. */
 static const struct writer *_Atomic judges[LIMIT_NAMES + 1];

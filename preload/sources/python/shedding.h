@@ -19,7 +19,7 @@ enum {
 struct trial {
     uint64_t entered_tick, streak_tick;
     uint16_t open_calls, overlapping_calls;
-    uint16_t kept_calls; /* kept_calls() at the entry */
+    uint16_t kept_calls; /* shedding_kept_calls at the entry */
     uint8_t streak;
     bool may_feed_loop : 1; /* it could be a loader or an environment, which the user's code has yet to call */
     bool runs_contexts : 1; /* the generators that it resumes are context managers */
@@ -27,14 +27,9 @@ struct trial {
 
 extern struct trial shedding_trials[LIMIT_NAMES + 1];
 
-/* Counts the calls of functions that are always recorded. One that leads to such a call has to be shown anyway. */
-extern uint16_t shedding_kept_calls;
-extern _Thread_local uint16_t shedding_own_kept_calls __attribute__((tls_model("initial-exec")));
-
-static inline uint16_t *kept_calls(void)
-{
-    return __builtin_expect(layout.is_free_threaded, 0) ? &shedding_own_kept_calls : &shedding_kept_calls;
-}
+/* Counts the thread's calls of functions that are always recorded. One that leads to such a call has to be shown
+ * anyway. */
+extern _Thread_local uint16_t shedding_kept_calls __attribute__((tls_model("initial-exec")));
 
 /* The flags that a function's name, place and rules give it here. */
 uint16_t shedding_flags_for(const struct guessed_function *function, const struct ruling *ruling);
@@ -62,7 +57,7 @@ static inline void trial_call_begins(uint32_t name, uint64_t tick)
     }
     trial->overlapping_calls = 0;
     trial->entered_tick = tick;
-    trial->kept_calls = *kept_calls();
+    trial->kept_calls = shedding_kept_calls;
 }
 
 /* For a streak that is full. If it returns true, the collector has been told, and the code is yet to be marked. */
@@ -74,7 +69,7 @@ static inline void trial_count_end(struct writer *writer, const py_object *code,
     if (!trial->open_calls || --trial->open_calls)
         return;
     if (tick - trial->entered_tick > SHORT_CALL_TICKS * (trial->overlapping_calls + UINT64_C(1)) ||
-        trial->kept_calls != *kept_calls())
+        trial->kept_calls != shedding_kept_calls)
         trial->streak = 0;
     else if (!trial->streak++)
         trial->streak_tick = tick;
