@@ -197,6 +197,8 @@ static void write_member(yajl_gen json, const struct member *member)
     json_integer(json, "pid", info->pid);
     json_text(json, "script", phrase_keep(text_from_field(info->script)));
     json_text(json, "python", info->python);
+    if (info->status->is_without_gil)
+        json_bool(json, "without_gil", true);
     json_integer(json, "events", (int64_t)process->events);
     json_integer(json, "peak_memory_bytes", (int64_t)info->peak_resident_bytes);
     const char *other_ending = info->ending == PB__ENDING__ENDING_NEXT_TRAINING ? "next_training" : "unknown";

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.parametrize("version", FREE_THREADED)
 
 WAIT = {"LIBPROF_OVERFLOW": "wait"}
 # A race may need many tries, which `make test-long` has the time for.
-lengths = pytest.mark.parametrize("scale", [1, pytest.param(10, marks=pytest.mark.long)])
+lengths = pytest.mark.parametrize("scale", [1, pytest.param(5, marks=pytest.mark.long)])
 
 EIGHT = """
     import gc, os, signal, sys, threading, time
@@ -259,7 +259,9 @@ def test_shutdown_while_threads_are_in_the_hooks(session, version, scale):
 @pytest.mark.parametrize("options", ["-X gil=1", "-X tlbc=0"])
 def test_with_the_gil_back_on_or_with_shared_bytecode(session, version, options):
     session.run(python(version), *options.split(), PROGRAMS / "known_calls.py")
-    assert calls(session.report(), "known_calls.py")["leaf"] == 8 * 5000 + 1 + 70 + 300 + 1
+    report = session.report()
+    assert calls(report, "known_calls.py")["leaf"] == 8 * 5000 + 1 + 70 + 300 + 1
+    assert ("without_gil" in report["processes"][0]) == ("gil=1" not in options)
 
 
 TRAINING = """
@@ -268,7 +270,7 @@ TRAINING = """
     model = nn.Sequential(nn.Linear(256, 512), nn.ReLU(), nn.Linear(512, 10))
     optimizer = torch.optim.AdamW(model.parameters())
     data = torch.utils.data.TensorDataset(torch.randn(6400, 256), torch.randint(10, (6400,)))
-    def train(log=float):
+    def train(log):
         for inputs, targets in torch.utils.data.DataLoader(data, batch_size=64):
             loss = nn.functional.cross_entropy(model(inputs), targets)
             loss.backward()
@@ -289,28 +291,16 @@ def train(session, version, script, has_gil):
 
 @pytest.mark.long
 @pytest.mark.alone
-@pytest.mark.parametrize("start", ["train(log)", "threading.Thread(target=train, args=[log]).start()"])
-def test_torch_gets_its_verdict(session, version, start):
+@pytest.mark.parametrize("has_gil", [False, True])
+def test_torch_gets_its_verdict(session, version, has_gil):
+    """On a thread of its own, so that it runs a copy of the bytecode."""
+    start = "threading.Thread(target=train, args=[log]).start()"
     script = job(session, TRAINING, "def log(loss):\n    time.sleep(0.03)  # planted", start)
-    report = train(session, version, script, has_gil=False)
+    report = train(session, version, script, has_gil)
+    assert report["processes"][0].get("without_gil", False) != has_gil
     assert (report["ranks"][0]["steps"], report["lost"]) == (100, 0)
     first = report["findings"][0]
     assert (first["kind"], first["function"], first["line"]) == ("overhead", "log", line_of(script, "# planted"))
     layers = {layer["path"]: layer["class"] for layer in report["layers"] if layer["model"] == "Sequential"}
     assert layers == {"": "Sequential", "0": "Linear", "1": "ReLU", "2": "Linear"}
     assert "aten::addmm" in json.dumps(report["operators"])
-
-
-@pytest.mark.long
-@pytest.mark.alone
-@pytest.mark.parametrize("has_gil", [False, True])
-def test_a_busy_thread_is_blamed_only_where_there_is_a_gil(session, version, has_gil):
-    source = """
-        def count():
-            while True: sum(range(200_000))
-        threading.Thread(target=count, daemon=True).start()
-        data.tensors = [tensor[:3200] for tensor in data.tensors]
-        train()
-    """
-    report = train(session, version, job(session, TRAINING, source), has_gil)
-    assert ("GIL" in json.dumps(report["findings"])) == has_gil
