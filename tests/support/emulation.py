@@ -11,7 +11,8 @@ from harness import BUILD, ROOT, environment
 
 CROSS_BUILD = BUILD / "aarch64"
 VERSIONS = ["3.11", "3.12"]  # one for each of the two frame hooks
-ENVIRONMENTS = ["pytest", "json-schema", *(f"python{version}" for version in VERSIONS)]
+FREE_THREADED = ["3.14t"]
+ENVIRONMENTS = ["pytest", "json-schema", *(f"python{version}" for version in VERSIONS + FREE_THREADED)]
 PYTHON = "/cache/libprof/python3.12/bin/python"
 
 # The shell stays the first process, to reap orphans.
@@ -92,7 +93,8 @@ def boot(session, script, cpu, environments=()):
         with image.open("wb") as file:
             initramfs = Initramfs(file)
             initramfs.add("/init", stat.S_IFREG | 0o755, INIT.format(script=script).encode())
-            initramfs.add("/src/tests/python/versions.txt", stat.S_IFREG | 0o644, " ".join(VERSIONS).encode())
+            for name, versions in {"versions": VERSIONS, "free-threaded": FREE_THREADED}.items():
+                initramfs.add(f"/src/tests/python/{name}.txt", stat.S_IFREG | 0o644, " ".join(versions).encode())
             for name in "bin", "sbin", "lib":
                 initramfs.add(f"/{name}", stat.S_IFLNK | 0o777, f"usr/{name}".encode())
             for name, source in files.items():

@@ -20,6 +20,7 @@
 enum {
     MAX_FRAMES = 256,
     MAX_NEWER_CALLBACKS = 16,
+    MAX_STACK_BYTES = 8 << 20,
     LONGEST_WAIT_S = 1,
     STATE_LINE_BYTES = 256
 };
@@ -50,16 +51,24 @@ static struct {
 
 static int read_memory(unw_addr_space_t space, unw_word_t address, unw_word_t *value, int write, void *argument)
 {
-    (void)space, (void)argument;
+    (void)space;
+    const struct registers *registers = argument;
     struct iovec to = {value, sizeof *value}, from = {(void *)address, sizeof *value};
-    return !write && process_vm_readv(getpid(), &to, 1, &from, 1, 0) == sizeof *value ? 0 : -UNW_EINVAL;
+    if (write || process_vm_readv(getpid(), &to, 1, &from, 1, 0) != sizeof *value)
+        return -UNW_EINVAL;
+    /* libunwind takes a return address's signature off only in its local space. */
+    unw_word_t plain = machine_without_signature(*value);
+    if (plain != *value && address - registers->stack_pointer < MAX_STACK_BYTES &&
+        object_locate(plain, &(struct native_frame){0}))
+        *value = plain;
+    return 0;
 }
 
 static int read_register(unw_addr_space_t space, unw_regnum_t number, unw_word_t *value, int write, void *argument)
 {
     (void)space;
     const struct registers *registers = argument;
-    if (write || (number != UNW_REG_SP && number != UNW_REG_IP))
+    if (write || (number != UNW_REG_SP && number != MACHINE_UNWINDER_PC))
         return -UNW_EBADREG;
     *value = number == UNW_REG_SP ? registers->stack_pointer : registers->instruction_pointer;
     return 0;

@@ -91,7 +91,7 @@ struct python_api {
     int (*set_code_extra)(py_object *, ssize_t, void *);
 
     py_object *none, *code_type, *cell_type, *function_type, *property_type;
-    bool is_loaded; /* nothing else here, or in the layout, is good until then */
+    _Atomic bool is_loaded; /* nothing else here, or in the layout, is good until then */
 };
 
 /* Filled by python_api_load(). A function that lends a reference to what the job can change needs a counterpart in

@@ -193,6 +193,8 @@ static uintptr_t store_in_code(py_object *code, uintptr_t packed)
     uintptr_t earlier = code_packed(code);
     packed = earlier >> CODE_GENERATION_SHIFT == packed >> CODE_GENERATION_SHIFT ? earlier : packed;
     bool is_first = !pointer_at(code, layout.code_extra);
+    /* CPython may store the word plainly, and another thread must not see it before the name and the probe. */
+    __atomic_thread_fence(__ATOMIC_RELEASE);
     if (packed != earlier && py.set_code_extra(code, code_extra_index, (void *)packed) == 0 && is_first)
         __atomic_store_n((ssize_t *)pointer_at(code, layout.code_extra), code_extra_index + 1, __ATOMIC_RELAXED);
     object_unlock(&lock);

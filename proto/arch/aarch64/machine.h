@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #define MACHINE_NAME "aarch64"
+#define MACHINE_UNWINDER_PC UNW_AARCH64_PC /* UNW_REG_IP is the link register */
 #define MACHINE_CLOCKSOURCE "arch_sys_counter"
 #define MACHINE_COUNTER_NAME "the processor's timer"
 #define MACHINE_OWN_WAITS
@@ -35,6 +36,14 @@ static inline uint64_t machine_ticks(void)
     __asm__("mrs %0, cntfrq_el0" : "=r"(hertz));
     int doublings = __builtin_clz((uint32_t)hertz | 1) - 5;
     return doublings < 0 ? machine_cycles() >> -doublings : machine_cycles() << doublings;
+}
+
+/* `hint 7` is `xpaclri`, which does nothing where no address is signed. */
+static inline uint64_t machine_without_signature(uint64_t address)
+{
+    register uint64_t link __asm__("x30") = address;
+    __asm__("hint 7" : "+r"(link));
+    return link;
 }
 
 static inline bool machine_is_select(long system_call)

@@ -7,6 +7,9 @@
 /* As in the name of libunwind's library for it. */
 #define MACHINE_NAME "x86_64"
 
+/* libunwind's number for the register that holds the address of the present instruction. */
+#define MACHINE_UNWINDER_PC UNW_REG_IP
+
 /* What the kernel calls the cycle counter, where it trusts it as its own clock. */
 #define MACHINE_CLOCKSOURCE "tsc"
 #define MACHINE_COUNTER_NAME "the TSC"
@@ -31,6 +34,12 @@ static inline uint64_t machine_cycles(void)
 static inline uint64_t machine_ticks(void)
 {
     return machine_cycles() >> 5;
+}
+
+/* A processor may sign a return address in its unused bits. */
+static inline uint64_t machine_without_signature(uint64_t address)
+{
+    return address;
 }
 
 static inline bool machine_is_select(long system_call)

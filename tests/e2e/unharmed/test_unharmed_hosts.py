@@ -243,7 +243,7 @@ def test_ten_thousand_short_threads(session, version):
             threads = [threading.Thread(target=work) for _ in range(20)]
             for thread in threads: thread.start()
             for thread in threads: thread.join()
-        print((resident_pages() - before) * 4096 >> 20)
+        print((resident_pages() - before) * os.sysconf("SC_PAGESIZE") >> 20)
     """,
     )
     assert int(session.run(python(version), script, env={"LIBPROF_OVERFLOW": "wait"}).stdout) < 32
@@ -270,7 +270,7 @@ def test_recursing_200000_deep(session, version):
         """
         print(descend(200_000))
         for kibibytes in (32 if sys.version_info < (3, 14) else 128, 256, 4096):
-            threading.stack_size(kibibytes << 10)
+            threading.stack_size(max(kibibytes << 10, os.sysconf("SC_THREAD_STACK_MIN")))
             thread = threading.Thread(target=lambda: print(descend(200_000)))
             thread.start()
             thread.join()
