@@ -58,7 +58,7 @@ format:
 layers: all
 	python3 tests/lint/layers.py $(BUILD)/obj
 
-TIDIED = $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+TIDIED = $(patsubst %,$(BUILD)/tidy/%.ok,$(call sources,proto preload collector tools tests))
 
 .PHONY: tidy-product
 tidy-product: $(filter-out $(BUILD)/tidy/tests/%,$(TIDIED))
