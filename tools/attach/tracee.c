@@ -47,11 +47,12 @@ static int await_stop(pid_t tid, uint64_t deadline_ns)
     }
 }
 
-/* The file says "running", or gives the call's number and arguments, the stack pointer and the address. */
+/* The file says "running", or gives the call's number and arguments, the stack pointer and the address. It is
+ * empty if the thread has just ended, or may not be traced. */
 bool thread_read_place(pid_t tid, struct thread_place *place)
 {
     char *text = process_file(tid, "syscall"), *next = text;
-    bool is_blocked = text && text[0] != 'r';
+    bool is_blocked = text && strchr(text, ' ');
     *place = (struct thread_place){.system_call = is_blocked ? strtol(text, &next, 10) : -1};
     if (place->system_call >= 0) {
         for (int i = 0; i < SYSTEM_CALL_ARGUMENTS; i++)

@@ -22,7 +22,7 @@ struct tracee {
     uint8_t extended_state[EXTENDED_STATE_BYTES]; /* floating-point and vector registers */
 };
 
-/* The system call that a thread is in, without stopping it. Returns false if it is running. */
+/* The system call that a thread is in, without stopping it. Returns false if it is running, or cannot be read. */
 bool thread_read_place(pid_t tid, struct thread_place *place);
 
 /* Returns 0 or a negative errno: -EAGAIN if the thread did not stop for us, and runs on. */
