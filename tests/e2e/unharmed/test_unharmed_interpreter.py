@@ -122,11 +122,10 @@ def test_subinterpreters(session, version):
     assert recorded_calls(session)["work"] == 10
 
 
-@versions("3.12", busy=False)
+@versions("3.12", of=[version for version in PYTHON_VERSIONS if version != "3.15"], busy=False)
 def test_a_host_that_starts_python_twice(session, version):
+    """conda-forge's 3.15 comes without a library to embed."""
     home = environment(f"python{version}")
-    if not (home / "lib" / f"libpython{version}.so").exists():
-        pytest.skip("conda-forge's build of this version has no shared library")
     link = [f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", f"-lpython{version}"]
     headers = home / "include" / f"python{version}"
     session.run("gcc", "-isystem", headers, PROGRAMS / "python_twice.c", *link, "-o", "twice", preload=False)
