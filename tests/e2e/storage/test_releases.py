@@ -19,6 +19,7 @@ STORED = {
     "format-1/imported": ([(3, 9)], {}, {"kind": "starved"}),
     "format-1/operators": ([(25, 450)], {"embedding": 25}, {}),
     "format-1/rules": ([(60, 0)], {"train_batch": 60, "read_shard": 60}, {"kind": "input", "line": 6}),
+    "format-1/release-0.2.0": ([(40, 0)], {"read_sample": 40}, {"kind": "input", "since_step": 20, "line": 7}),
 }
 # The name of some slices, the steps to export, and how many that gives.
 DETAIL = {
@@ -31,6 +32,7 @@ DETAIL = {
     "format-1/imported": ("gemm", None, 3),
     "format-1/operators": ("aten::addmm", None, 2),
     "format-1/rules": ("read_shard", None, 60),
+    "format-1/release-0.2.0": ("read_sample", None, 40),
 }
 
 
