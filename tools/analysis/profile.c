@@ -269,16 +269,25 @@ struct sites sites_of_window(const struct process *process, const struct window 
     return sites;
 }
 
+/* A shed function's time is its caller's from a moment that differs from run to run, so here it always is. */
+static const struct call_node *lasting_frame(const struct window *window, const struct call_node *node)
+{
+    while (node->parent >= 0 && (is_sample(node) || node->symbol->is_shed))
+        node = &window->nodes[node->parent];
+    return node;
+}
+
 frame_works frame_works_of_window(const struct process *process, const struct window *window)
 {
     frame_works list = {0};
     struct heritage *heritage = trace_heritage(window);
     for (size_t i = 0; i < window->node_count; i++) {
         const struct call_node *node = &window->nodes[i];
+        const struct call_node *frame = lasting_frame(window, node);
         struct site site = site_of_node(window, i, heritage);
         if (site.function && heritage[i].is_on_lead_thread && !is_gpu_operation(node->symbol) &&
             node_is_in_steps(process, window, i))
-            *ARRAY_PUSH(&list) = (struct frame_work){frame_of_node(window, node), is_sample(node) ? 0 : node->calls,
+            *ARRAY_PUSH(&list) = (struct frame_work){frame->symbol, frame == node && !is_sample(node) ? node->calls : 0,
                                                      site_work_ns(&site), site.asleep_ns};
     }
     free(heritage);

@@ -73,7 +73,8 @@ enum work_state {
     WORK_STALL, /* asleep, for so long that the collector took it for a hang */
 };
 
-/* Time that some ranks spend on one line in some steps. It varies by a few in a thousand. */
+/* Time that some ranks spend on one line in some steps. It varies by a few in a thousand. A `~` before a function of
+ * the stack says that it has been shed. */
 struct work {
     const char *stack;
     enum phase

@@ -21,7 +21,10 @@ Pb__Name *sketch_name(Pb__NameKind kind, const char *text, struct pool *pool)
 
 static Pb__Name *python_name(const char *function, const char *file, struct pool *pool)
 {
-    Pb__Name *name = sketch_name(PB__NAME_KIND__NAME_PYTHON, function, pool);
+    bool is_shed = function[0] == '~';
+    Pb__Name *name = sketch_name(PB__NAME_KIND__NAME_PYTHON, function + is_shed, pool);
+    if (is_shed)
+        PB_SET(name, is_shed, true);
     bool is_torch = text_starts_with(file, "torch/"), is_package = text_starts_with(file, "site-packages/");
     bool is_standard = text_starts_with(file, "python/");
     char *path = pool_keep(pool, text_format("%s/%s",

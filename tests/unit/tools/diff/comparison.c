@@ -50,8 +50,34 @@ START_TEST(one_that_leaves_the_step_as_long_does_not)
 }
 END_TEST
 
+/* From the step in which it is shed, the time of `wrap` is its caller's. */
+static struct sketch *job_that_sheds(uint32_t step, double uneven)
+{
+    struct sketch *job = job_with_layers(100, uneven);
+    const char *caller = "train (train.py:15) > fill (python/textwrap.py:5)";
+    sketch_work(job, (struct work){caller, PHASE_OTHER, .ms = 1});
+    sketch_work(job,
+                (struct work){phrase("%s > ~wrap (python/textwrap.py:9)", caller), PHASE_OTHER, .ms = 40, .to = step});
+    sketch_work(job, (struct work){caller, PHASE_OTHER, .ms = 40, .from = step});
+    return job;
+}
+
+START_TEST(a_function_that_is_shed_sooner_has_saved_nothing)
+{
+    job_that_sheds(80, 0);
+    const struct job *before = sketch_read((struct selection){0});
+    sketch_work(job_that_sheds(1, 0.1), (struct work){"check (train.py:3)", PHASE_OTHER, .ms = 10});
+    const struct comparison *comparison =
+        comparison_new(before, sketch_read((struct selection){0}), (struct tolerance){NAN, 0.5});
+    ck_assert_int_eq(comparison->verdict, VERDICT_SLOWER);
+    ck_assert_str_eq(comparison->cause->item->name, "check");
+    ck_assert_double_eq_tol(comparison->edited_ns, 10e6, 0.5e6);
+}
+END_TEST
+
 TEST_GROUP(comparison)
 {
+    tcase_add_test(tests, a_function_that_is_shed_sooner_has_saved_nothing);
     tcase_add_test(tests, a_new_function_that_explains_the_change_makes_a_step_slower);
     tcase_add_test(tests, one_that_explains_more_than_all_of_it_does_too);
     tcase_add_test(tests, one_that_leaves_the_step_as_long_does_not);
