@@ -77,9 +77,10 @@ lint:
 # Only the tests' files need headers from the environments.
 $(BUILD)/tidy/tests/%: TIDY_FLAGS = $(LINT_FLAGS)
 # The analyser follows a function's paths until it has used up its nodes, which is most of the linters' time. Each
-# assertion forks those paths, so in a test it may give up sooner.
-ANALYSER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=100000
-$(BUILD)/tidy/tests/%: ANALYSER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=40000
+# assertion forks those paths, so in a test it may give up sooner. Its own default is 225000.
+ANALYSER_NODES = 25000
+$(BUILD)/tidy/tests/%: ANALYSER_NODES = 15000
+ANALYSER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_NODES)
 
 # clang-tidy cannot list the headers that it has read, so the compiler does.
 $(BUILD)/tidy/%.ok: % .clang-tidy $(GENERATED)

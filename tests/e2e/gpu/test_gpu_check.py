@@ -113,6 +113,7 @@ def test_an_answer_that_rules_out_a_later_question_leaves_it_not_run(tmp_path):
     assert verdicts(rows).count("not run") == 2
 
 
+@pytest.mark.long
 def test_libprof_passes_the_quick_rows(tmp_path):
     status, rows = rehearse(tmp_path, "injection", "graphs", "fork", "exit_order")
     assert (status, verdicts(rows)) == (0, ["pass"] * 5), rows
@@ -129,6 +130,7 @@ def test_libprof_passes_the_whole_rehearsal(tmp_path):
     assert rows.keys() >= CASES.keys()
 
 
+@pytest.mark.long
 def test_a_case_runs_with_its_assertions_unless_it_needs_more_gpus(tmp_path):
     status, rows = rehearse(tmp_path, "healthy_graph", "healthy_ddp", DEVICES=1, NO_RECORDS=1)
     assert status == 1 and rows["healthy_ddp"] == ("not run", "needs 2 GPUs")

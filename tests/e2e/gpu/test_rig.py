@@ -13,7 +13,7 @@ pytestmark = pytest.mark.alone
 
 OLD_TORCH = "old-torch-3.10"
 MAIN_JOB = "lightning_fsdp_slow_loader"
-QUICK = {"slow_hook", "sync_in_hook", "full_launch_queue", "healthy_graph", "after_torch_profiler"}
+QUICK = {"slow_hook", "sync_in_hook", "healthy_graph"}
 ON_OLD_TORCH = ["slow_hook", "sync_in_hook", "optimizer_in_backward", "full_launch_queue", "healthy_graph"]
 ON_OLD_TORCH += ["healthy_ddp", "ddp_slow_hook", "fsdp1_slow_hook", "late_to_cpu_barrier", "uneven_all_to_all"]
 

@@ -108,6 +108,7 @@ def test_one_process_has_a_bounded_queue_timed_kernels_real_copies_and_two_devic
     session.python(PRELUDE + textwrap.dedent(source), interpreter=rig.python(), **options)
 
 
+@pytest.mark.long
 def test_a_send_waits_for_its_receive_alone_and_a_collective_for_all(session):
     source = """
         data = torch.zeros(4, device="cuda")

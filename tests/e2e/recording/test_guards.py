@@ -250,6 +250,7 @@ def test_a_new_program_may_say_hello_before_the_old_one_has_been_read(session, c
     assert {p["script"]: p["ending"] for p in report["processes"]} == {"old.py": "exec", "new.py": "exit"}
 
 
+@pytest.mark.long
 def test_the_limit_on_processes_refuses_the_next_with_one_line(session, collector, clients):
     need_descriptors(10_000)
     crowd = [clients(collector).say(wire.hello(number, number)) for number in range(1, 4097)]

@@ -47,10 +47,8 @@ def test_the_odd_layer_stands_out_with_its_operator_and_the_rest_fold(session):
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize(
-    "shape, backward_ms",
-    [pytest.param("sleeper", 30, marks=long), pytest.param("checkpoint", 30, marks=long), ("reentrant", 40)],
-)
+@long
+@pytest.mark.parametrize("shape, backward_ms", [("sleeper", 30), ("checkpoint", 30), ("reentrant", 40)])
 def test_each_pass_has_its_own_time_and_recomputation_is_backward(session, shape, backward_ms):
     train(session, shape, env={"LIBPROF_DEEP": 3})
     layers = by_path(session.report())

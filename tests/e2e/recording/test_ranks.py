@@ -61,10 +61,8 @@ def check_launched(session, done):
     assert (report["script"], report["state"]) == ("launched.py", "finished")
 
 
-@pytest.mark.parametrize(
-    "launcher",
-    ["ddp", pytest.param("mp.spawn", marks=pytest.mark.long), pytest.param("ddp_spawn", marks=pytest.mark.long)],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("launcher", ["ddp", "mp.spawn", "ddp_spawn"])
 def test_ranks_under_python_launchers(session, launcher):
     check_launched(session, session.run(sys.executable, PROGRAMS / "launched.py", launcher))
 

@@ -37,6 +37,7 @@ def test_closure_phases_match_what_the_script_measured(session):
     assert (slow_input["function"], slow_input["line"]) == ("doze", line_of(script, "time.sleep"))
 
 
+@pytest.mark.long
 def test_transformer_with_a_worker(session):
     report, _ = run_both_ways(session, sys.executable, WORKLOADS / "transformer.py", "--steps", 100, "--workers", 1)
     (rank,) = report["ranks"]
@@ -60,6 +61,7 @@ def test_lightning_stages_hooks_and_actions(session):
     assert inside < hook["total_ms"]
 
 
+@pytest.mark.long
 def test_fsdp_under_torchrun(session):
     report, _ = run_both_ways(session, *torchrun(2, WORKLOADS / "fsdp.py", "--steps", 20, "--workers", 1))
     assert [(rank["rank"], rank["workers"]) for rank in report["ranks"]] == [(0, 1), (1, 1)]

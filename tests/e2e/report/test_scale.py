@@ -56,7 +56,8 @@ def test_memory_does_not_grow_with_the_steps(session):
     assert "10,000,000 steps" in text and long < max(1.5 * short, 40)
 
 
-@pytest.mark.parametrize("ranks", [72, pytest.param(1024, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("ranks", [72, 1024])
 def test_the_straggler_in_a_million_steps_is_named_by_every_view_on_any_number_of_cores(session, ranks):
     run = condensed(session, "run", ranks=ranks, steps=1_000_000, straggler=41, straggler_since=600_001, jobs=2)
     text, peak_mib = report_and_peak(session, run, "--json", "--html", "page.html")

@@ -23,7 +23,7 @@ def train(session, words, **variables):
     ("words", "samples", "tokens", "dtype"),
     [
         ("transformer", BATCH, BATCH * LENGTH, "float32"),
-        ("resnet", BATCH, None, "float32"),
+        pytest.param("resnet", BATCH, None, "float32", marks=long),
         pytest.param("transformer accumulate autocast", 3 * BATCH, 3 * BATCH * LENGTH, "bfloat16", marks=long),
         pytest.param("transformer checkpoint", BATCH, BATCH * LENGTH, "float32", marks=long),
         pytest.param("sequence_first", None, BATCH * LENGTH, "float32", marks=long),

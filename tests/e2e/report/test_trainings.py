@@ -59,6 +59,7 @@ def outcome(report):
     return steps if report["state"] == "finished" else (report["state"], steps)
 
 
+@pytest.mark.long
 def test_trainings_are_told_apart_by_their_models(session):
     reports = record(session, *SEVERAL, *ONE)
     assert {case: [outcome(report) for report in reports[case]] for case in SEVERAL} == SEVERAL

@@ -116,7 +116,8 @@ def test_a_healthy_job_is_accused_of_nothing(session, number):
     assert [finding for finding in report["findings"] if finding["kind"] in ACCUSATIONS] == []
 
 
-@pytest.mark.parametrize("fault", ["slow", pytest.param("hang", marks=long)])
+@long
+@pytest.mark.parametrize("fault", ["slow", "hang"])
 def test_blame_follows_a_chain_of_groups_to_its_source(session, fault):
     job = session.start(*torchrun(3, CHAIN, fault), env={"LIBPROF_STEP": "one_step", "LIBPROF_HANG": "5s"})
     if fault == "slow":

@@ -190,7 +190,7 @@ def test_by_default_a_run_outlasts_a_spot_interruption_and_leaves_the_checkpoint
     "client, source",
     [
         ("boto3", None),
-        ("boto3", source_in("s3://missing")),
+        pytest.param("boto3", source_in("s3://missing"), marks=long),
         pytest.param("boto3", "s3://runs/pipeline/code/0123/sourcedir.tar.gz", marks=long),
         pytest.param("aws", None, marks=long),
     ],

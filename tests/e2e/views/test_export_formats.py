@@ -66,7 +66,8 @@ def replay_ranks(session, traces):
     session.python(parent, SIMULATOR / "replay.py", *traces, env={"CUDASIM_DIR": simulator_folder("13")})
 
 
-@pytest.mark.parametrize("source", ["replayed", pytest.param("imported", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("source", ["replayed", "imported"])
 def test_hta_gives_its_reference_figures_and_tensorboard_finds_the_kernels(session, source):
     folder = shared("traces/param-dlrm-8rank")
     traces = sorted(folder.glob("*.json.gz"))
