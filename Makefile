@@ -76,7 +76,7 @@ $(BUILD)/generated/built_in_rules.c: proto/rules/embed proto/rules $(sort $(wild
 	@mkdir -p $(@D)
 	$< $(filter %.rules,$^) >$@
 
-$(BUILD)/obj/built_in_rules.o: $(BUILD)/generated/built_in_rules.c
+$(BUILD)/obj/built_in_rules.o: $(BUILD)/generated/built_in_rules.c $(GENERATED)
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
