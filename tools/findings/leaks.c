@@ -117,9 +117,13 @@ static struct leak device_leak(const struct rank *rank, bool has_run_out)
 
 static bool process_has_grown_too(const struct rank *rank, struct growth tensors)
 {
-    /* Blocks from before an attach are unknown, so tensors that merely replace them seem to pile up. */
-    if (rank->process->info->attached)
-        return rank_growth(rank, COUNTER_PRIVATE_BYTES, LEAST_TENSORS).per_step >= tensors.per_step / 2;
+    /* Blocks from before an attach are unknown, so tensors that merely replace them seem to pile up. Growth of the
+     * process that begins much later, or is much faster, may have some other cause. */
+    if (rank->process->info->attached) {
+        struct growth private = rank_growth(rank, COUNTER_PRIVATE_BYTES, LEAST_TENSORS);
+        return private.per_step >= tensors.per_step / 2 && private.per_step <= 2 * tensors.per_step &&
+               private.first_step <= tensors.first_step + (tensors.last_step - tensors.first_step) / 4;
+    }
     struct step first = process_step(rank->process, tensors.first_step),
                 last = process_step(rank->process, tensors.last_step);
     uint64_t resident = minus_or_zero(last.resident_bytes, first.resident_bytes),
@@ -149,6 +153,8 @@ static struct leak host_leak(const struct rank *rank, bool has_run_out)
     }
     if (!private.per_step)
         return (struct leak){0};
+    if (tensors.per_step && rank->process->info->attached)
+        return (struct leak){.form = LEAK_UNDIVIDED, .growth = private};
     double in_tensors = level_at(rank, private.last_step, COUNTER_HOST_TENSORS) -
                         level_at(rank, private.first_step, COUNTER_HOST_TENSORS);
     /* The tensors' own level is the better witness, and it does not keep growing. */

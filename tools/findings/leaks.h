@@ -15,7 +15,7 @@ enum leak_form {
     LEAK_NONE,
     LEAK_TENSORS,
     LEAK_OUTSIDE_TENSORS,
-    LEAK_UNDIVIDED, /* tensors were not followed, or it is no memory */
+    LEAK_UNDIVIDED, /* tensors were not followed or not all known, or it is no memory */
     LEAK_COPIED,    /* workers copy what they have inherited */
 };
 

@@ -136,7 +136,8 @@ def test_descriptors_that_run_out_have_their_rate_and_kind(session):
 @pytest.mark.long
 @WAYS
 def test_after_an_attach_new_blocks_have_lines_and_replacing_old_ones_is_no_leak(session, way):
-    job = start_ready(session, sys.executable, JOB, "endless", **way_in(way))
+    # In glibc's heap, gaps between the blocks now and then make the process really grow.
+    job = start_ready(session, sys.executable, JOB, "endless", **way_in(way, MALLOC_MMAP_THRESHOLD_=128 << 10))
     for _ in range(2):
         report = record(session, job.pid, lambda report: report["ranks"] and report["ranks"][0]["steps"] > 80)
         assert memory_findings(report) == []

@@ -49,6 +49,35 @@ START_TEST(tensors_that_only_replace_unseen_ones_are_no_leak)
     ck_assert_str_eq(verdict(), "");
 }
 
+/* The process grows by 4 MiB a step. */
+static const struct {
+    uint32_t onset, tensor_mib;
+    bool blames_tensors;
+} AFTER_ATTACH[] = {{10, 3, true}, {45, 3, false}, {10, 1, false}};
+static uint64_t tensor_mib;
+
+static uint64_t level_after_attach(uint32_t rank, uint32_t step, enum counter_id counter)
+{
+    return counter == COUNTER_HOST_TENSORS ? tensor_mib * MIB * (step + 1) : level(rank, step, counter);
+}
+
+static void mark_attached(Pb__Process *process, uint32_t rank)
+{
+    (void)rank;
+    PB_SET(process, attached, true);
+}
+
+START_TEST(after_an_attach_tensors_leak_only_if_the_process_grows_in_step)
+{
+    leaking_ranks = RANK(0);
+    onset = AFTER_ATTACH[_i].onset;
+    tensor_mib = AFTER_ATTACH[_i].tensor_mib;
+    healthy_job((struct outline){.ranks = 1, .steps = 100, .level = level_after_attach, .amend = mark_attached});
+    bool blames_tensors = AFTER_ATTACH[_i].blames_tensors;
+    ck_assert_ptr_nonnull(strstr(verdict(), "memory"));
+    ck_assert_double_eq(evidence_number(0, "growth.per_step"), (blames_tensors ? tensor_mib : 4) * MIB);
+}
+
 static bool is_kernels_doing;
 
 static void kill_rank_1(Pb__Process *process, uint32_t rank)
@@ -85,5 +114,6 @@ TEST_GROUP(memory)
     ADD_FOR_EACH_LENGTH(tests, one_ranks_growth_has_its_first_step_and_the_time_left);
     tcase_add_test(tests, the_ranks_of_a_host_reach_its_limit_together);
     tcase_add_test(tests, tensors_that_only_replace_unseen_ones_are_no_leak);
+    tcase_add_loop_test(tests, after_an_attach_tensors_leak_only_if_the_process_grows_in_step, 0, 3);
     tcase_add_loop_test(tests, a_kill_is_for_lack_of_memory_only_if_the_kernel_says_so, 0, 2);
 }
