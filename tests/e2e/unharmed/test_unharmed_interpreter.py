@@ -259,8 +259,9 @@ def test_another_user_of_code_slots_hears_only_of_its_own_code(session, version)
     assert unharmed(session, python(version), script) == "[77]\n"
 
 
-@versions()
+@versions(busy=False)
 def test_beside_cprofile_and_trace_functions(session, version):
+    """cProfile sees every thread, so beside busy ones it never prints the same twice."""
     script = job(
         session,
         WORK,
