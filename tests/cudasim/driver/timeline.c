@@ -317,6 +317,7 @@ void stream_wait(CUstream stream)
 {
     struct sim_work *marker = sim_work_new(&(struct sim_description){0});
     stream_submit(stream, sim_work_hold(marker), NULL);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyser cannot follow a reference count
     work_wait(marker);
     sim_work_release(marker);
 }
