@@ -5,7 +5,6 @@ Prints as JSON what torch.profiler's table has for a late step: each name, its s
 
 import contextlib
 import json
-import statistics
 import sys
 from collections import Counter
 
@@ -104,8 +103,22 @@ def inferring(model):
 
 
 def table_of(profiled):
-    rows = [row for row in profiled.key_averages(group_by_input_shape=True) if not row.key.startswith("Optimizer.")]
+    rows = profiled.key_averages(group_by_input_shape=True)
     return Counter({(row.key, json.dumps(row.input_shapes)): row.count for row in rows})
+
+
+def table_of_tree(profiled):
+    """The same table for torch 2.2, whose own nests operators by times in whole microseconds: it now and then counts an
+    overload twice, or takes two quick calls in a row for one."""
+    results = profiled.profiler.kineto_results
+    shapes = {event.correlation_id(): event.shapes() for event in results.events()}
+    counts, pending = Counter(), list(results.experimental_event_tree())
+    while pending:
+        event = pending.pop()
+        pending += event.children
+        is_overload = event.parent and [child.name for child in event.parent.children] == [event.parent.name]
+        counts[event.name, json.dumps(shapes[event.correlation_id])] += not is_overload
+    return +counts
 
 
 def main(loop):
@@ -116,10 +129,9 @@ def main(loop):
     for each in profiles:
         with each:
             step()
-    # torch 2.2 nests operators by times in whole microseconds, and so now and then counts an overload twice.
-    tables = [table_of(each) for each in profiles[PLAIN_STEPS:]]
-    counts = {key: statistics.median(table[key] for table in tables) for key in sum(tables, Counter())}
-    print(json.dumps([(name, json.loads(shapes), count) for (name, shapes), count in counts.items() if count]))
+    counts = (table_of_tree if torch.__version__ < "2.3" else table_of)(profiles[-1])
+    rows = [(name, json.loads(shapes), count) for (name, shapes), count in counts.items()]
+    print(json.dumps([row for row in rows if not row[0].startswith("Optimizer.")]))
 
 
 main(sys.argv[1])
