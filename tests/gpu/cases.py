@@ -216,12 +216,12 @@ def operators(machine):
 
 
 def expect_layers_of_backward_kernels(run):
-    """But for the one that fills the loss's own gradient, before autograd starts."""
+    """Also of the one that fills the loss's own gradient, since the model computes its loss itself."""
     rows = run.query(
         "SELECT layer IS NOT NULL, operator FROM kernels WHERE step = 2 AND phase = 'backward' AND collective IS NULL"
     )
     without = [operator for has_layer, operator in rows if not has_layer]
-    run.expect(len(rows) > 20 and without == ["aten::fill_"] * len(run.ranks), f"a layer for each, and not {without}")
+    run.expect(len(rows) > 20 and not without, f"a layer for each, and not {without}")
 
 
 def layers(name, words, ranks=1):
@@ -283,7 +283,8 @@ def sync_is_a_line(machine):
 
 @case()
 def sync_in_progress_bar(machine):
-    run = train(machine, "lightning heavy=40")
+    # The GPU must outlast the host, and yet idle for well over 5 % of a step during a fast host's 2 ms after the sync.
+    run = train(machine, "lightning heavy=25")
     finding = next((finding for finding in run.findings if finding["kind"] == "sync"), {})
     hook = finding.get("library", {}).get("function", "")
     run.expect(hook.endswith("on_train_batch_end") and "progress" in finding["library"]["file"], "the progress bar")
@@ -305,7 +306,7 @@ def attach_to_training(machine):
     gaps = [range(gap["first_step"], gap["end_step"]) for gap in gpu["gaps"]]
     run.expect(all(any(step in gap for gap in gaps) for step in without), f"steps {without} among the gaps")
     run.expect(bool(gaps) == ("GPU work in step" in run.text), "the gap under Not seen")
-    run.expect(gpu["peak_memory_bytes"] is None and "at most" not in run.text, "no claim about memory")
+    run.expect(gpu["peak_memory_bytes"] is None and " allocated" not in run.text, "no claim about memory")
 
 
 @case(gpus=2)
