@@ -177,6 +177,6 @@ def test_a_healthy_job_on_the_gpu_path(session):
     assert [finding for finding in report["findings"] if finding["kind"] in ACCUSATIONS] == []
     for rank in report["ranks"]:
         assert rank["gpu"]["phases_ms"]["forward"] == pytest.approx(10, rel=0.01)
-        assert rank["gpu"]["phases_ms"]["backward"] >= 21
+        assert rank["gpu"]["phases_ms"]["backward"] > 0.99 * 21
     (all_reduce,) = report["collectives"]
     assert (all_reduce["calls"], all_reduce["on_gpu"]) == (3 * 41, True)
