@@ -290,21 +290,46 @@ static void add_operation(struct timeline *timeline, const uint64_t *args, uint6
     }
 }
 
+/* CUPTI's records come late, so the latest reserve says nothing of a time before it. */
+static void raise_step_memory(struct timeline *timeline, uint64_t time_ns)
+{
+    if (!timeline->observer.summary)
+        return;
+    uint64_t total = 0;
+    for (int i = 0; i < MAX_DEVICES; i++) {
+        const struct device *device = &timeline->gpu->devices[i];
+        uint64_t reserved = time_ns >= device->reserved_ns ? device->reserved_bytes : 0;
+        total += device->bytes > reserved ? device->bytes : reserved;
+    }
+    struct gpu_step *step = gpu_step_in(&timeline->gpu->ledger.steps, steps_index_at(timeline, time_ns));
+    step->device_bytes = total > step->device_bytes ? total : step->device_bytes;
+}
+
+/* CUPTI has no record of memory that is mapped piece by piece, as torch's expandable segments are. So a peak is at
+ * least what torch has reserved. An imported trace counts tensors instead, and after a gap only what was traced counts.
+ */
+void gpu_take_reserve(struct timeline *timeline, uint64_t now_ns, uint32_t index, uint64_t bytes)
+{
+    struct gpu *gpu = timeline->gpu;
+    if (!gpu || gpu->coverage.has_been_blind || gpu->counts_tensors)
+        return;
+    struct device *device = &gpu->devices[index % MAX_DEVICES];
+    device->reserved_bytes = bytes;
+    device->reserved_ns = now_ns;
+    device->peak_bytes = bytes > device->peak_bytes ? bytes : device->peak_bytes;
+    raise_step_memory(timeline, now_ns);
+}
+
 static void set_memory(struct timeline *timeline, const struct thread *thread, const struct note *note)
 {
     struct gpu *gpu = gpu_of(timeline);
     uint32_t device = note->args[0] % MAX_DEVICES;
     uint64_t time_ns = note->arg_count > 2 && note->args[2] ? note->args[2] + gpu->clock_offset_ns : thread->now;
+    gpu->counts_tensors = note->arg_count <= 2;
     gpu->devices[device].bytes = note->args[1];
     if (note->args[1] > gpu->devices[device].peak_bytes)
         gpu->devices[device].peak_bytes = note->args[1];
-    uint64_t total = 0;
-    for (int i = 0; i < MAX_DEVICES; i++)
-        total += gpu->devices[i].bytes;
-    if (timeline->observer.summary) {
-        struct gpu_step *step = gpu_step_in(&gpu->ledger.steps, steps_index_at(timeline, time_ns));
-        step->device_bytes = total > step->device_bytes ? total : step->device_bytes;
-    }
+    raise_step_memory(timeline, time_ns);
     if (timeline->observer.gpu_memory)
         timeline->observer.gpu_memory(timeline->observer.context, time_ns, device, note->args[1]);
 }

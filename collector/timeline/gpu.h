@@ -9,6 +9,7 @@ struct gpu;
 
 /* gpu.c */
 void gpu_apply(struct timeline *timeline, struct thread *thread, const struct note *note);
+void gpu_take_reserve(struct timeline *timeline, uint64_t now_ns, uint32_t index, uint64_t bytes);
 void gpu_sync_ends(struct timeline *timeline, const struct thread *thread);
 void gpu_call_ends(struct timeline *timeline, const struct thread *thread);
 bool gpu_clock_offset(const struct timeline *timeline, uint64_t *offset_ns);

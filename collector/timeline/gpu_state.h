@@ -112,6 +112,7 @@ struct device {
     struct name *name; /* NULL until it has had work */
     uint64_t covered_until_ns[GPU_COPY + 1];
     uint64_t bytes, peak_bytes;
+    uint64_t reserved_bytes, reserved_ns; /* by torch, and since when */
 };
 
 /* Steps whose GPU work is not all known. */
@@ -153,6 +154,7 @@ struct gpu {
     bool has_clock;
     uint64_t clock_offset_ns; /* added, with wrap-around, to a GPU time */
     struct device devices[MAX_DEVICES];
+    bool counts_tensors; /* its memory notes are an imported trace's, which carry no time of their own */
     struct name *all_devices;
 
     struct host_entry *host_log; /* entry N is at N % HOST_LOG_LENGTH */

@@ -1,6 +1,7 @@
 /* Each pool has a balance: the bytes that each line and each layer holds now. It is copied at the peak, when memory
  * runs out, and at the ends of a few steps that are spread over the run, from which a reader finds what grows. */
 #include "collector/format/shortage.h"
+#include "collector/timeline/gpu.h"
 #include "collector/timeline/inventory_state.h"
 #include "collector/timeline/layers.h"
 #include "collector/timeline/state.h"
@@ -188,6 +189,7 @@ void inventory_apply(struct timeline *timeline, const struct thread *thread, con
     } else if (note->type == NOTE_RESERVE && note->args[0] < LIMIT_POOLS && note->args[0] != HOST_POOL) {
         struct inventory_pool *pool = pool_at(timeline, note->args[0]);
         set_reserve(timeline, pool, note->args[1]);
+        gpu_take_reserve(timeline, thread->now, (uint32_t)note->args[0] - 1, note->args[1]);
         pool->capacity_bytes = note->args[2] ? note->args[2] : pool->capacity_bytes;
     }
 }

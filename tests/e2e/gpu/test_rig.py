@@ -88,3 +88,17 @@ def test_a_non_blocking_communicator_keeps_its_bytes_lines_and_matches(machine):
 def test_a_devices_memory_agrees_with_torchs_own_figures(machine, check):
     rows = list(getattr(memory_trials, check)(machine))
     assert {row.verdict for row in rows} == {PASS}, rows
+
+
+def test_the_peak_of_a_device_includes_expandable_segments_which_cupti_does_not_report(session):
+    environment("venv")
+    source = """
+        import torch
+        block = torch.empty(200 << 20, dtype=torch.uint8, device="cuda").zero_()
+        torch.cuda.synchronize()
+        assert torch.cuda.memory_snapshot()[0]["is_expandable"]
+        print(torch.cuda.max_memory_reserved())
+    """
+    variables = rig.variables("venv") | {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    reserved = int(session.python(source, interpreter=rig.python(), env=variables).stdout)
+    assert session.report()["ranks"][0]["gpu"]["peak_memory_bytes"] == reserved >= 200 << 20
