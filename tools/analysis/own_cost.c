@@ -8,7 +8,9 @@
  * In a loop of empty calls one costs EVENT_NS. The more the job does between two, the less of the hooks' and CPython's
  * data is still in the processor's caches: half of COLD_EVENT_NS is due at a gap of HALF_COLD_GAP_NS. */
 static const double EVENT_NS = 35, COLD_EVENT_NS = 1200, HALF_COLD_GAP_NS = 25000;
-static const double UNRECORDED_CALL_NS = 15, ALLOCATION_NS = 15, LAUNCH_NS = 470;
+static const double UNRECORDED_CALL_NS = 15, ALLOCATION_NS = 15;
+/* As measured on an H100. Most of it is CUPTI's. */
+static const double LAUNCH_NS = 2500;
 
 /* Of work that is spread over so much time. */
 static double cost_of(const Pb__HookWork *work, double span_ns)
