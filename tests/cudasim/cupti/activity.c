@@ -216,6 +216,22 @@ static void deliver(struct buffer *buffer, uint64_t now, bool is_forced)
     buffer_free(buffer);
 }
 
+// Hands the tool records that a real CUPTI wrote, as they are.
+void sim_deliver_saved(const uint8_t *records, size_t length)
+{
+    pthread_mutex_lock(&cupti_lock);
+    struct buffer *buffer = request_buffer ? buffer_request(length) : NULL;
+    if (!buffer)
+        sim_violation("the tool gave no buffer for the saved records");
+    buffers = buffer->next;
+    memcpy(buffer->memory, records, length);
+    sim_in_tool = true;
+    complete_buffer(NULL, 0, buffer->memory, buffer->size, length);
+    sim_in_tool = false;
+    buffer_free(buffer);
+    pthread_mutex_unlock(&cupti_lock);
+}
+
 static bool is_complete(struct buffer *buffer, uint64_t now)
 {
     while (buffer->known_done < buffer->length && sim_work_is_done(buffer->entries[buffer->known_done].work, now))
