@@ -121,7 +121,8 @@ def test_an_allocator_that_cannot_be_followed_is_told(session):
 
 @pytest.mark.long
 def test_growth_outside_tensors_is_told_as_that(session):
-    finding = only_finding(session, "bytes")
+    # With a fixed threshold, large blocks stay out of the heap, whose gaps would add an unknown growth of their own.
+    finding = only_finding(session, "bytes", env={"MALLOC_MMAP_THRESHOLD_": 128 << 10})
     assert finding["evidence"]["growth"]["in"] == "outside_tensors" and "line" not in finding
     assert finding["bytes_per_step"] == pytest.approx(6 * MIB, rel=0.2)
 
