@@ -32,11 +32,12 @@ static struct thread_sample {
     bool has_gpu_wait;
     uint64_t silent_since_ns, search_ns;
 } samples[LIMIT_THREADS];
-static uint32_t sample_count;
+static uint32_t sample_count, next_stack_ring;
 
 void sampler_forget(void)
 {
     memset(samples, 0, sample_count * sizeof *samples);
+    next_stack_ring = 0;
 }
 
 static bool is_asleep(pid_t tid)
@@ -124,13 +125,14 @@ static void add_native_frames(Pb__ThreadStack *stack, struct scratch *scratch)
     }
 }
 
-void sampler_queue_stacks(void)
+int sampler_queue_stacks(int timeout_ms)
 {
     uint8_t *memory = mmap(NULL, STACKS_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
-        return;
-    for (uint32_t ring = 0, count = shared.header->ring_count; ring < count; ring++) {
-        const struct writer *writer = threads_writer(ring);
+        return 0;
+    int result = 0;
+    for (uint32_t count = shared.header->ring_count; next_stack_ring < count; next_stack_ring++) {
+        const struct writer *writer = threads_writer(next_stack_ring);
         Pb__ThreadStack stack = PB__THREAD_STACK__INIT, *threads = &stack;
         PB_SET(&stack, tid, (uint32_t)writer->tid);
         if (!stack.tid)
@@ -140,6 +142,9 @@ void sampler_queue_stacks(void)
         if (slots.peek_stack)
             slots.peek_stack(writer, &stack, &scratch);
         add_native_frames(&stack, &scratch);
+        result = drain_rings(timeout_ms);
+        if (result < 0)
+            break;
 
         Pb__Stacks stacks = PB__STACKS__INIT;
         stacks.threads = &threads;
@@ -151,4 +156,8 @@ void sampler_queue_stacks(void)
         link_flush(0);
     }
     munmap(memory, STACKS_BYTES);
+    if (result < 0)
+        return result;
+    next_stack_ring = 0;
+    return 0;
 }

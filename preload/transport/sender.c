@@ -193,8 +193,9 @@ static int send_round(int timeout_ms)
     queue_counters();
     if (status_is_due || identity_has_news())
         queue_status();
-    if (schedule.stacks_wanted)
-        sampler_queue_stacks();
+    int error = schedule.stacks_wanted ? sampler_queue_stacks(timeout_ms) : 0;
+    if (error)
+        return error;
     schedule.stacks_wanted = false;
     link_flush(0);
     return batches;

@@ -65,13 +65,28 @@ static bool is_in_c10d(const Pb__ThreadStack *stack)
     return found;
 }
 
-void hangs_take_stacks(struct client *client, Pb__Stacks *stacks, uint64_t now_ns)
+/* A stack is read a moment after the hang was noticed. If the wait has ended in between, it shows innocent code. A
+ * thread that was stirring all along is in a polling loop, and more of that says nothing. */
+static bool is_still_stuck(const Pb__ThreadStack *then, const Pb__Position *now, uint64_t mid_hang_ns)
+{
+    for (size_t i = 0; i < now->n_stacks; i++)
+        if (now->stacks[i]->tid == then->tid)
+            return now->stacks[i]->last_event_ns == then->last_event_ns || then->last_event_ns > mid_hang_ns;
+    return false;
+}
+
+void hangs_take_stacks(struct client *client, const struct hang_watch *watch, Pb__Stacks *stacks, uint64_t now_ns)
 {
     work_meter_of(client)->stacks_ns = now_ns;
     Pb__Pause *hang = client->recording->process.hang;
     if (!hang || pb__pause__get_packed_size(hang) + pb__stacks__get_packed_size(stacks) > MAX_HANG_BYTES)
         return;
+    uint64_t mid_hang_ns = hang->since_ns / 2 + watch->seen_ns / 2;
+    struct timeline_pulse pulse = timeline_pulse(client->recording->timeline);
+    if (pulse.steps > hang->position->step || pulse.progress_ns > mid_hang_ns)
+        return;
     struct pool pool = {0};
+    const Pb__Position *now = timeline_position(client->recording->timeline, &pool);
     Pb__Pause merged = *hang;
     Pb__Position position = *hang->position;
     merged.position = &position;
@@ -79,7 +94,8 @@ void hangs_take_stacks(struct client *client, Pb__Stacks *stacks, uint64_t now_n
     for (size_t i = 0; i < position.n_stacks; i++) {
         *position.stacks[i] = *hang->position->stacks[i];
         for (size_t j = 0; j < stacks->n_threads; j++)
-            if (stacks->threads[j]->tid == position.stacks[i]->tid && !position.stacks[i]->n_native_frames)
+            if (stacks->threads[j]->tid == position.stacks[i]->tid && !position.stacks[i]->n_native_frames &&
+                is_still_stuck(position.stacks[i], now, mid_hang_ns))
                 merge_stack(position.stacks[i], stacks->threads[j], &pool);
     }
     Pb__Collective unseen = PB__COLLECTIVE__INIT;

@@ -297,4 +297,9 @@ static void note_end(struct client *client)
         end_own_pause(client->recording, &process->pause, process->end_ns);
 }
 
-const struct policy POLICY_HANGS = {.look = look, .client_sends_stacks = hangs_take_stacks, .client_ends = note_end};
+static void take_stacks(struct client *client, Pb__Stacks *stacks, uint64_t now_ns)
+{
+    hangs_take_stacks(client, watch_of(client->job), stacks, now_ns);
+}
+
+const struct policy POLICY_HANGS = {.look = look, .client_sends_stacks = take_stacks, .client_ends = note_end};

@@ -20,4 +20,4 @@ bool hangs_tell_of_work(const struct host_job *job, struct hang_watch *watch, ui
 void hangs_tell_of_stall(const struct host_job *job, uint64_t length_ns);
 
 /* hang_stacks.c */
-void hangs_take_stacks(struct client *client, Pb__Stacks *stacks, uint64_t now_ns);
+void hangs_take_stacks(struct client *client, const struct hang_watch *watch, Pb__Stacks *stacks, uint64_t now_ns);

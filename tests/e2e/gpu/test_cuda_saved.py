@@ -12,7 +12,7 @@ MIB = 1 << 20
 def delivered(session, stem):
     script = f"""
         import pathlib
-        sys.path.append("{ROOT}/tests/sources")
+        sys.path.append("{ROOT}/tests/cudasim")
         import saved_buffers
         cuda.init()
         saved_buffers.deliver(cuda, pathlib.Path("{FIXTURES}/cupti/{stem}"))

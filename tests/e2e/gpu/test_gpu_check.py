@@ -2,7 +2,6 @@
 
 import os
 import re
-import struct
 import subprocess
 import sys
 import tarfile
@@ -10,6 +9,7 @@ import tarfile
 import model_trials
 import pytest
 import rig
+import saved_buffers
 import trials
 from cases import CASES
 from harness import BUILD, ROOT, environment, wait_for
@@ -80,16 +80,13 @@ def kinds_in_saved_buffers(out):
         (stem,) = [name.removesuffix(".buffers") for name in archive.getnames() if re.search(r"\d.buffers", name)]
         data = archive.extractfile(f"{stem}.buffers").read()
         names = dict(line.split() for line in archive.extractfile(f"{stem}.names"))
-    sizes, kinds, offset = {10: 216, 1: 96, 22: 96, 2: 88, 49: 128}, set(), 0
-    while offset < len(data):
-        end = offset + 8 + struct.unpack_from("Q", data, offset)[0]
-        offset += 8
-        while offset < end:
-            [kind] = struct.unpack_from("I", data, offset)
-            assert kind != 10 or names[b"%#x" % struct.unpack_from("Q", data, offset + 104)].startswith(b"_Z")
+    kinds = set()
+    for buffer in saved_buffers.split(data):
+        for kind, offset in saved_buffers.records(buffer):
             kinds.add(kind)
-            offset += sizes[kind]
-        assert offset == end
+            if kind == saved_buffers.KERNEL:
+                address = saved_buffers.word_at(buffer, offset + saved_buffers.NAME_OFFSET)
+                assert names[b"%#x" % address].startswith(b"_Z")
     return kinds
 
 

@@ -44,6 +44,48 @@ START_TEST(a_hang_that_ends_was_a_stall)
     ck_assert_uint_eq(peer_process(ranks)->stalls[0]->end_ns, peer_ns(31100));
 }
 
+/* Answers the request for stacks, and returns whether the hang has taken the answer in. */
+static bool is_stack_taken(struct peer *peer)
+{
+    Pb__ThreadStack stack = PB__THREAD_STACK__INIT, *threads = &stack;
+    Pb__StackFrame native = PB__STACK_FRAME__INIT, *frames = &native;
+    PB_SET(&stack, tid, peer_hello(0).pid);
+    stack.native_frames = &frames;
+    stack.n_native_frames = 1;
+    Pb__Stacks stacks = PB__STACKS__INIT;
+    stacks.threads = &threads;
+    stacks.n_threads = 1;
+    Pb__ToCollector message = PB__TO_COLLECTOR__INIT;
+    message.body_case = PB__TO_COLLECTOR__BODY_STACKS;
+    message.stacks = &stacks;
+    peer_send(peer, &message);
+    return peer_process(peer)->hang->position->stacks[0]->n_native_frames == 1;
+}
+
+/* _i is how many frames have returned by then: none, the one that waited, or the step's too. */
+START_TEST(a_stack_that_was_read_after_the_wait_had_ended_is_left_out)
+{
+    get_stuck_in(0, 1, PEER_LOAD);
+    peers_wait_until(ranks, 1, 11500);
+    for (int i = 0; i < _i; i++)
+        peer_leave(ranks, 11510);
+    ck_assert_int_eq(is_stack_taken(ranks), _i == 0);
+}
+
+/* _i is whether its step has ended by then. */
+START_TEST(the_stack_of_a_polling_loop_is_taken_until_the_step_ends)
+{
+    get_stuck_in(0, 1, PEER_LOAD);
+    for (uint64_t ms = 1500; ms <= 12000; ms += 500) {
+        peers_wait_until(ranks, 1, ms);
+        peer_leave(ranks, ms);
+        peer_enter(ranks, ms, PEER_LOAD);
+    }
+    for (int i = 0; i < 2 * _i; i++)
+        peer_leave(ranks, 12010);
+    ck_assert_int_eq(is_stack_taken(ranks), !_i);
+}
+
 START_TEST(the_rank_that_does_not_wait_for_its_peer_is_named)
 {
     get_stuck_in(0, 2, PEER_ALL_REDUCE);
@@ -132,6 +174,8 @@ TEST_GROUP(hang_watch)
 {
     tcase_add_test(tests, a_job_that_only_waits_is_hung_at_the_limit_and_told_once);
     tcase_add_test(tests, a_hang_that_ends_was_a_stall);
+    tcase_add_loop_test(tests, a_stack_that_was_read_after_the_wait_had_ended_is_left_out, 0, 3);
+    tcase_add_loop_test(tests, the_stack_of_a_polling_loop_is_taken_until_the_step_ends, 0, 2);
     tcase_add_test(tests, the_rank_that_does_not_wait_for_its_peer_is_named);
     tcase_add_test(tests, ranks_that_wait_for_another_host_are_not_called_hung);
     tcase_add_test(tests, a_rank_that_computes_is_at_work_until_it_stops);

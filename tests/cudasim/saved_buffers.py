@@ -10,8 +10,8 @@ NAME_OFFSET = 104
 WORD = struct.Struct("Q")
 
 
-def read_buffers(path):
-    data, offset = path.read_bytes(), 0
+def split(data):
+    offset = 0
     while offset < len(data):
         [length] = WORD.unpack_from(data, offset)
         offset += WORD.size + length
@@ -36,7 +36,7 @@ def deliver(cuda, stem):
     """Only the addresses of names and the origin of time are changed."""
     lines = stem.with_suffix(".names").read_text().splitlines()
     names = {int(address, 16): cuda.lasting_name(name) for address, name in map(str.split, lines)}
-    buffers = list(read_buffers(stem.with_suffix(".buffers")))
+    buffers = list(split(stem.with_suffix(".buffers").read_bytes()))
     times = []
     for buffer in buffers:
         for kind, offset in records(buffer):
