@@ -122,6 +122,10 @@ int diff_main(int argc, char **argv)
             "steps took %.1f %% longer than the machine is shown to explain, which is over the limit of %g %%, and the "
             "runs do not tell why",
             unexplained, request.limit_percent);
+    double masked = comparison_masked_percent(comparison);
+    if (masked > request.limit_percent)
+        fail("steps may be %.1f %% slower, which is over the limit of %g %%, and a faster machine would hide that",
+             masked, request.limit_percent);
     double noise = comparison_percent(comparison, comparison->step.noise_ns);
     if (!comparison->step.is_real && noise > request.limit_percent)
         terminal_line(stderr,

@@ -4,6 +4,7 @@
 
 #include "tools/analysis/figures.h"
 #include "tools/analysis/series.h"
+#include "tools/diff/shed_alike.h"
 #include "tools/text/terminal.h"
 
 const char *const VERDICT_NAMES[] = {"unchanged", "slower", "faster", "unknown"};
@@ -28,11 +29,20 @@ static struct pace blend(struct pace a, struct pace b, double share)
 /* Sleep takes as long on any machine. */
 static const struct pace PACE_OF_SLEEP = {1, 1, 1, 1, 0.01};
 
+/* The allowance for the machine, as far as unchanged code bears it out. The rest looks like a saving or a loss in all
+ * of that code, which says nothing of where a function's time came from. */
+static double borne_out(struct pace pace)
+{
+    return fmin(fmax(pace.unchanged, fmin(pace.factor, 1)), fmax(pace.factor, 1));
+}
+
 static struct pace pace_of_item(const struct comparison *all, const struct item *item)
 {
     if (item->kind == ITEM_KERNEL)
         return all->gpu;
-    return blend(all->host, PACE_OF_SLEEP, item_asleep_share(item));
+    struct pace pace = all->host;
+    pace.factor = item->kind == ITEM_OWN_WORK ? borne_out(pace) : pace.factor;
+    return blend(pace, PACE_OF_SLEEP, item_asleep_share(item));
 }
 
 static struct pace pace_of_step(const struct comparison *all)
@@ -283,14 +293,11 @@ static void reach_verdict(struct comparison *all)
     }
 }
 
-static struct comparison *compare(struct sample before, struct sample after, struct tolerance tolerance)
+/* `basis` has the samples, the tolerance and the paces. */
+static struct comparison *compare_allowing(const struct comparison *basis, double host_factor)
 {
-    struct comparison *all = (struct comparison *)phrase_keep(allocate(1, sizeof *all));
-    all->before = before;
-    all->after = after;
-    all->tolerance = (struct tolerance){tolerance.drift, fmax(tolerance.change, LEAST_CHANGE)};
-    all->host = pace_of_host(&all->before, &all->after, tolerance.drift);
-    all->gpu = pace_of_gpu(&before, &after, tolerance.drift);
+    struct comparison *all = (struct comparison *)phrase_keep(array_copy(basis, 1, sizeof *basis));
+    all->host.factor = host_factor;
     all->verdict = VERDICT_UNKNOWN;
     compare_steps(all);
     compare_items(all);
@@ -299,16 +306,61 @@ static struct comparison *compare(struct sample before, struct sample after, str
     return all;
 }
 
+/* In the step, an allowance that is not borne out can cancel a function that stands out. */
+static struct comparison *without_idle_allowance(const struct comparison *basis, struct comparison *open)
+{
+    struct comparison *again = compare_allowing(basis, borne_out(basis->host));
+    return again->cause && (again->verdict == VERDICT_SLOWER || open->unexplained_ns <= 0) ? again : open;
+}
+
+/* Unchanged code that took less than is allowed for can cancel such a function too. That gain may be the job's, so the
+ * steps are neither slower nor unchanged for sure. */
+static void find_masked_slowdown(const struct comparison *basis, struct comparison *open)
+{
+    const struct comparison *again = compare_allowing(basis, fmin(basis->host.unchanged, basis->host.factor));
+    if (again->cause && again->step.excess_ns > open->tolerance.change * again->expected_step_ns) {
+        open->masked = again;
+        open->verdict = VERDICT_UNKNOWN;
+    }
+}
+
+static struct comparison *compare(struct sample before, struct sample after, struct tolerance tolerance)
+{
+    struct comparison basis = {
+        .before = before, .after = after, .tolerance = {tolerance.drift, fmax(tolerance.change, LEAST_CHANGE)}};
+    basis.host = pace_of_host(&basis.before, &basis.after, tolerance.drift);
+    basis.gpu = pace_of_gpu(&before, &after, tolerance.drift);
+    struct comparison *all = compare_allowing(&basis, basis.host.factor);
+    if (!all->step.is_real)
+        all = without_idle_allowance(&basis, all);
+    if (!all->step.is_real)
+        find_masked_slowdown(&basis, all);
+    return all;
+}
+
+/* Of the pair's ranks, or without any, of the selected ones. */
+static struct comparison *compare_ranks(const struct job *before, const struct job *after, struct rank_pair ranks,
+                                        struct tolerance tolerance)
+{
+    /* Only reading a run's windows tells what it has shed. */
+    struct sample old = sample_take(before, ranks.before), new = sample_take(after, ranks.after);
+    if (shed_alike(before->run->names, after->run->names))
+        old = sample_take(before, ranks.before);
+    if (shed_alike(after->run->names, before->run->names))
+        new = sample_take(after, ranks.after);
+    return compare(old, new, tolerance);
+}
+
 static struct comparison *compare_jobs(const struct job *before, const struct job *after, struct tolerance tolerance)
 {
     struct rank_pair odd = find_odd_rank(before, after);
     if (odd.after) {
-        struct comparison *one = compare(sample_take(before, odd.before), sample_take(after, odd.after), tolerance);
+        struct comparison *one = compare_ranks(before, after, odd, tolerance);
         one->rank = odd.after;
-        if (one->cause)
+        if (one->cause || one->masked)
             return one;
     }
-    return compare(sample_take(before, NULL), sample_take(after, NULL), tolerance);
+    return compare_ranks(before, after, (struct rank_pair){0}, tolerance);
 }
 
 struct comparison *comparison_new(const struct job *before, const struct job *after, struct tolerance tolerance)

@@ -57,6 +57,9 @@ struct comparison {
     changes layers;             /* the same. Their time is that of functions or kernels again */
     struct operator_changes operators;
     const struct change *cause; /* the one that does most for the verdict, or NULL */
+    /* With VERDICT_UNKNOWN: how steps are slower, and through which cause, if the gain of unchanged code was the
+     * machine's doing. Otherwise NULL. */
+    const struct comparison *masked;
 };
 
 struct comparison *comparison_new(const struct job *before, const struct job *after, struct tolerance tolerance);
@@ -84,6 +87,11 @@ bool is_communication(const struct item *item);
 static inline double comparison_percent(const struct comparison *comparison, double ns)
 {
     return comparison->expected_step_ns > 0 ? 100 * ns / comparison->expected_step_ns : 0;
+}
+
+static inline double comparison_masked_percent(const struct comparison *comparison)
+{
+    return comparison->masked ? comparison_percent(comparison->masked, comparison->masked->step.excess_ns) : 0;
 }
 
 /* `top` is the most rows in a list; 0: all; negative: what suits the form. */

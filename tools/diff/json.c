@@ -76,6 +76,7 @@ void comparison_write_json(const struct comparison *comparison, long top, FILE *
     json_number(json, "change_percent", comparison_percent(comparison, comparison->step.excess_ns));
     json_number(json, "noise_percent", comparison_percent(comparison, comparison->step.noise_ns));
     json_number(json, "unexplained_percent", comparison_percent(comparison, comparison->unexplained_ns));
+    json_number(json, "masked_percent", comparison_masked_percent(comparison));
     if (comparison->cause)
         write_change(json, "cause", comparison->cause);
     if (comparison->rank)

@@ -33,7 +33,7 @@ static const char *item_text(const struct item *item, size_t width)
 
 static void write_cause(const struct comparison *all, FILE *out)
 {
-    const struct change *cause = all->cause, *phase = NULL;
+    const struct change *cause = all->masked ? all->masked->cause : all->cause, *phase = NULL;
     if (cause) {
         terminal_line(out, "  %c%s/step in %s%s.", cause->excess_ns > 0 ? '+' : '-',
                       phrase_duration(fabs(cause->excess_ns)), item_text(cause->item, NAME_WIDTH),
@@ -104,7 +104,15 @@ static void write_verdict(const struct comparison *all, FILE *out)
         terminal_heading(out, "TOO FEW STEPS to tell change from noise: %s. Each side needs %d.", times, FEWEST_BLOCKS);
         return;
     }
-    if (all->verdict == VERDICT_UNKNOWN) {
+    if (all->masked) {
+        terminal_heading(out, "CANNOT TELL whether steps are %.1f %% slower: %s.", comparison_masked_percent(all),
+                         times);
+        write_cause(all, out);
+        terminal_line(out,
+                      "  Unchanged code took %s, which hides that, and may be the machine's doing. If yours is steady, "
+                      "give --drift 0.",
+                      longer_or_less(all->masked->host.factor));
+    } else if (all->verdict == VERDICT_UNKNOWN) {
         terminal_heading(out, "CANNOT TELL why steps are %.1f %% %s%s (noise %.1f %%): %s.", percent,
                          step->excess_ns > 0 ? "slower" : "faster",
                          fabs(all->host.factor - 1) >= NOTABLE_DRIFT ? " than the machine explains" : "", noise, times);

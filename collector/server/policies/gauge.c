@@ -24,7 +24,10 @@ enum {
     /* Getting onto a crowded core takes time, in which we serve nobody. */
     TURN_TIMES_PER_INTERVAL = 10,
     MOST_PROCESSES_ASKED = 3,
-    /* A probe that takes so many times the fastest was interrupted. */
+    /* The first try finds the caches cold, and in a virtual machine one interrupt takes longer than a try. The job
+     * feels neither as much, so only the fastest counts. */
+    TRIES_PER_PROBE = 3,
+    /* A probe that takes so many times the fastest was interrupted in every try. */
     INTERRUPTED_RATIO = 4,
 };
 
@@ -42,11 +45,11 @@ struct gauged {
 
 static const struct state_key GAUGE = {sizeof(struct gauge)}, GAUGED = {sizeof(struct gauged)};
 
-/* Probes compare only if they were the same instructions. Count up for any change to sort_numbers(). */
+/* Probes compare only if they were the same instructions. Count up for any change to the work or its timing. */
 #ifdef __OPTIMIZE__
-#define PROBE_NAME "1 optimized " __VERSION__
+#define PROBE_NAME "2 optimized " __VERSION__
 #else
-#define PROBE_NAME "1 " __VERSION__
+#define PROBE_NAME "2 " __VERSION__
 #endif
 
 /* Loads, stores and branches, as in an interpreter. A chain of arithmetic would follow the clock's rate alone, and miss
@@ -54,17 +57,27 @@ static const struct state_key GAUGE = {sizeof(struct gauge)}, GAUGED = {sizeof(s
 __attribute__((noinline, aligned(64))) static uint32_t sort_numbers(void)
 {
     uint32_t numbers[256], random = 1;
-    for (int round = 0; round < 3; round++) {
-        for (size_t count = 0; count < COUNT_OF(numbers); count++) {
-            random = random * 1664525 + 1013904223;
-            size_t place = count;
-            for (; place && numbers[place - 1] > random; place--)
-                numbers[place] = numbers[place - 1];
-            numbers[place] = random;
-        }
-        __asm__ volatile("" : : "r"(numbers) : "memory");
+    for (size_t count = 0; count < COUNT_OF(numbers); count++) {
+        random = random * 1664525 + 1013904223;
+        size_t place = count;
+        for (; place && numbers[place - 1] > random; place--)
+            numbers[place] = numbers[place - 1];
+        numbers[place] = random;
     }
+    __asm__ volatile("" : : "r"(numbers) : "memory");
     return numbers[0];
+}
+
+static uint64_t fastest_try_ns(void)
+{
+    uint64_t fastest_ns = UINT64_MAX;
+    for (int tries = 0; tries < TRIES_PER_PROBE; tries++) {
+        uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
+        sort_numbers();
+        uint64_t ns = clock_ns(CLOCK_MONOTONIC) - start_ns;
+        fastest_ns = ns < fastest_ns ? ns : fastest_ns;
+    }
+    return fastest_ns;
 }
 
 /* Where we may not go to `core`, or it is -1, the probe runs where we are. */
@@ -75,9 +88,7 @@ static uint64_t probe_on(int core)
     CPU_SET((size_t)core, &one);
     bool has_moved =
         core >= 0 && sched_getaffinity(0, sizeof usual, &usual) == 0 && sched_setaffinity(0, sizeof one, &one) == 0;
-    uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
-    sort_numbers();
-    uint64_t probe_ns = clock_ns(CLOCK_MONOTONIC) - start_ns;
+    uint64_t probe_ns = fastest_try_ns();
     if (has_moved)
         sched_setaffinity(0, sizeof usual, &usual);
     return probe_ns;

@@ -104,6 +104,34 @@ def test_a_slow_machine_under_the_first_run_hides_no_regression(session, crowded
     assert (result["verdict"], result["change_percent"]) == ("unknown", pytest.approx(50, abs=6))
 
 
+@pytest.mark.parametrize("speed, probe", [(0, 25), (10, 25), (-5, 30)])
+def test_a_probe_that_overstates_the_machine_cancels_no_new_function(session, speed, probe):
+    runs = pair(session, after={"check_ms": 10, "speed": speed, "probe": probe})
+    result, backwards = diff(session, *runs, "--fail-over", "3%", code=1), diff(session, *reversed(runs))
+    assert (result["verdict"], result["cause"]["function"]) == ("slower", "check_weights")
+    assert result["cause"]["change_ms"] == pytest.approx(10, abs=2)
+    assert (backwards["verdict"], backwards["cause"]["function"]) == ("faster", "check_weights")
+
+
+@pytest.mark.parametrize("probe", [-20, 25])
+def test_a_probe_that_is_off_makes_no_new_work_of_moved_work(session, probe):
+    runs = pair(session, after={"extracted": True, "probe": probe}, backward_noise=10)
+    for result in diff(session, *runs), diff(session, *reversed(runs)):
+        assert result["verdict"] in ("unchanged", "unknown") and result["masked_percent"] == 0
+
+
+@pytest.mark.parametrize("before", [{"speed": 10, "probe": -9}, {"speed": 90, "probe": -25}])
+def test_a_faster_machine_than_the_probe_shows_lets_no_new_function_pass(session, before):
+    runs = pair(session, before, {"check_ms": 10})
+    done = session.prof("diff", *runs, "--fail-over", "5%", code=1)
+    assert "CANNOT TELL whether steps are" in done.stdout and "/step in check_weights" in done.stdout
+    assert "a faster machine would hide that" in done.stderr
+    result = diff(session, *runs, "--fail-over", "20%")
+    share = 100 * result["functions"][0]["change_ms"] / (result["step"]["after_ms"] - 10)
+    assert (result["verdict"], result["masked_percent"]) == ("unknown", pytest.approx(share, abs=1.5))
+    assert diff(session, *runs, "--drift", "0", "--fail-over", "5%")["masked_percent"] == 0
+
+
 def test_waiting_for_the_jobs_own_threads_is_not_the_machines_doing(session):
     result = diff(session, *pair(session, after={"crowded": 40, "crowds_itself": True}), "--fail-over", "5%", code=1)
     assert (result["verdict"], result["after"]["crowded_percent"]) == ("slower", 0)
@@ -236,9 +264,15 @@ def check_real_runs(session, command, function, env):
         done = session.prof("diff", f"like-{a}", f"like-{b}")
         assert "UNCHANGED" in done.stdout or "CANNOT TELL" in done.stdout, done.stdout
     result = diff(session, "like-0", "slower", "--fail-over", "3%", code=1)
-    assert (result["verdict"], result["cause"]["function"]) == ("slower", function)
     assert result["drift_percent"]["probe"] is not None
-    return result
+    row = next(row for row in result["functions"] if row["function"] == function)
+    assert row["changed"] and row["change_ms"] > 0
+    if result["verdict"] == "slower":
+        assert result["cause"] == row
+    else:
+        # Right only where the machine was faster under the second run, so that the steps gained less than the function.
+        assert result["verdict"] == "unknown" and result["change_percent"] < result["masked_percent"]
+    return row
 
 
 @pytest.mark.alone
@@ -251,8 +285,8 @@ def test_real_runs_of_plain_python(session):
 @pytest.mark.long
 def test_real_runs_of_the_transformer(session):
     program = PROGRAMS / "regressed.py"
-    result = check_real_runs(session, lambda share: [sys.executable, program, share], "check_gradients", {})
-    assert 0 <= result["cause"]["line"] - line_of(program, "def check_gradients") <= 3
+    row = check_real_runs(session, lambda share: [sys.executable, program, share], "check_gradients", {})
+    assert 0 <= row["line"] - line_of(program, "def check_gradients") <= 3
 
 
 @pytest.mark.alone

@@ -16,7 +16,7 @@ struct plan {
     double slower_percent, slower_since, slower_kernel, slower_forward;
     double check_ms, extracted, wait_ms, save_ms, save_every;
     double work_percent, crowded_percent, crowds_itself, unmeasured;
-    double noise_percent, speed_percent, backward_noise_percent;
+    double noise_percent, speed_percent, probe_percent, backward_noise_percent;
     double *speeds;          /* by step: how long the machine takes over any work, around 1 */
     double *backward_speeds; /* on top of that */
 };

@@ -56,6 +56,7 @@ static const struct {
     {"unmeasured", &plan.unmeasured, "with no samples of the machine, as in an imported run"},
     {"noise", &plan.noise_percent, "PERCENT by which the machine's speed wanders, over some 20 steps"},
     {"speed", &plan.speed_percent, "PERCENT by which the machine is slower at everything"},
+    {"probe", &plan.probe_percent, "PERCENT by which the probe alone is slower, on top of that"},
     {"backward-noise", &plan.backward_noise_percent, "PERCENT by which the backward pass wanders on its own"},
     {"skew-ms", &plan.skew_ms, "MS by which the hosts' clocks differ"},
     {"no-sequence", &plan.no_sequence, "collectives have no numbers"},
@@ -174,7 +175,7 @@ static void sample_machine(struct store *store, double speed, uint64_t start_ns,
     PB_SET(&sample, start_ns, start_ns);
     PB_SET(&sample, end_ns, end_ns);
     PB_SET(&sample, probes, probes);
-    PB_SET(&sample, probe_ns, probes * (uint64_t)(40e3 * speed));
+    PB_SET(&sample, probe_ns, probes * (uint64_t)(40e3 * speed * (1 + plan.probe_percent / 100)));
     PB_SET(&sample, busy_ns, end_ns - start_ns);
     PB_SET(&sample, job_ns, sample.busy_ns * (uint64_t)(plan.crowds_itself ? 100 : 100 - plan.crowded_percent) / 100);
     if (!plan.unmeasured)

@@ -75,8 +75,29 @@ START_TEST(a_function_that_is_shed_sooner_has_saved_nothing)
 }
 END_TEST
 
+START_TEST(a_function_that_only_one_run_has_shed_is_no_new_work)
+{
+    struct sketch *job = job_with_layers(100, 0);
+    sketch_work(job, (struct work){"train (train.py:15) > fill (python/textwrap.py:5)", PHASE_OTHER, .ms = 40});
+    sketch_work(job, (struct work){"train (train.py:15) > fill (python/textwrap.py:5) > ~wrap (python/textwrap.py:9)",
+                                   PHASE_OTHER, .ms = 5, .to = 2});
+    sketch_work(job,
+                (struct work){"train (train.py:15) > fill (python/textwrap.py:5)", PHASE_OTHER, .ms = 5, .from = 2});
+    const struct job *before = sketch_read((struct selection){0});
+    job = job_with_layers(100, 0.1);
+    sketch_work(job, (struct work){"train (train.py:15) > fill (python/textwrap.py:5)", PHASE_OTHER, .ms = 40});
+    sketch_work(job, (struct work){"train (train.py:15) > fill (python/textwrap.py:5) > wrap (python/textwrap.py:9)",
+                                   PHASE_OTHER, .ms = 5});
+    const struct job *after = sketch_read((struct selection){0});
+    const struct comparison *comparison =
+        comparison_new(_i ? after : before, _i ? before : after, (struct tolerance){NAN, 0.5});
+    ck_assert_double_eq_tol(comparison->edited_ns, 0, 0.5e6);
+}
+END_TEST
+
 TEST_GROUP(comparison)
 {
+    tcase_add_loop_test(tests, a_function_that_only_one_run_has_shed_is_no_new_work, 0, 2);
     tcase_add_test(tests, a_function_that_is_shed_sooner_has_saved_nothing);
     tcase_add_test(tests, a_new_function_that_explains_the_change_makes_a_step_slower);
     tcase_add_test(tests, one_that_explains_more_than_all_of_it_does_too);
