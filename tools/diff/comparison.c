@@ -13,6 +13,8 @@ const char *const VERDICT_NAMES[] = {"unchanged", "slower", "faster", "unknown"}
 static const double LEAST_RANK_CHANGE = 0.02;
 /* How far the allowance for the machine may be off, as a share of itself, and at most, of a step. */
 static const double ALLOWANCE_ERROR = 0.25, MOST_ALLOWANCE_ERROR = 0.1;
+/* A slowdown that may be this many times what was found is said to be. */
+static const double UNDERSTATED = 1.5;
 
 static double between(double a, double b, double share_of_b)
 {
@@ -313,14 +315,16 @@ static struct comparison *without_idle_allowance(const struct comparison *basis,
     return again->cause && (again->verdict == VERDICT_SLOWER || open->unexplained_ns <= 0) ? again : open;
 }
 
-/* Unchanged code that took less than is allowed for can cancel such a function too. That gain may be the job's, so the
- * steps are neither slower nor unchanged for sure. */
+/* Unchanged code that took less than is allowed for can cancel such a function too, or most of it. But that gain may
+ * be the job's, so it gives only a doubt. */
 static void find_masked_slowdown(const struct comparison *basis, struct comparison *open)
 {
     const struct comparison *again = compare_allowing(basis, fmin(basis->host.unchanged, basis->host.factor));
-    if (again->cause && again->step.excess_ns > open->tolerance.change * again->expected_step_ns) {
+    double known_percent = open->step.is_real ? comparison_percent(open, open->step.excess_ns) : 0;
+    if (again->cause && comparison_percent(again, again->step.excess_ns) >
+                            fmax(UNDERSTATED * known_percent, 100 * open->tolerance.change)) {
         open->masked = again;
-        open->verdict = VERDICT_UNKNOWN;
+        open->verdict = open->step.is_real ? VERDICT_SLOWER : VERDICT_UNKNOWN;
     }
 }
 
@@ -333,7 +337,7 @@ static struct comparison *compare(struct sample before, struct sample after, str
     struct comparison *all = compare_allowing(&basis, basis.host.factor);
     if (!all->step.is_real)
         all = without_idle_allowance(&basis, all);
-    if (!all->step.is_real)
+    if (all->verdict != VERDICT_FASTER)
         find_masked_slowdown(&basis, all);
     return all;
 }

@@ -57,8 +57,8 @@ struct comparison {
     changes layers;             /* the same. Their time is that of functions or kernels again */
     struct operator_changes operators;
     const struct change *cause; /* the one that does most for the verdict, or NULL */
-    /* With VERDICT_UNKNOWN: how steps are slower, and through which cause, if the gain of unchanged code was the
-     * machine's doing. Otherwise NULL. */
+    /* The comparison if the gain of unchanged code was the machine's doing, where that shows a slowdown with a cause
+     * that this one misses or understates. Otherwise NULL. */
     const struct comparison *masked;
 };
 

@@ -33,7 +33,7 @@ static const char *item_text(const struct item *item, size_t width)
 
 static void write_cause(const struct comparison *all, FILE *out)
 {
-    const struct change *cause = all->masked ? all->masked->cause : all->cause, *phase = NULL;
+    const struct change *cause = all->cause || !all->masked ? all->cause : all->masked->cause, *phase = NULL;
     if (cause) {
         terminal_line(out, "  %c%s/step in %s%s.", cause->excess_ns > 0 ? '+' : '-',
                       phrase_duration(fabs(cause->excess_ns)), item_text(cause->item, NAME_WIDTH),
@@ -104,7 +104,7 @@ static void write_verdict(const struct comparison *all, FILE *out)
         terminal_heading(out, "TOO FEW STEPS to tell change from noise: %s. Each side needs %d.", times, FEWEST_BLOCKS);
         return;
     }
-    if (all->masked) {
+    if (all->verdict == VERDICT_UNKNOWN && all->masked) {
         terminal_heading(out, "CANNOT TELL whether steps are %.1f %% slower: %s.", comparison_masked_percent(all),
                          times);
         write_cause(all, out);
@@ -128,6 +128,10 @@ static void write_verdict(const struct comparison *all, FILE *out)
         if (all->unexplained_ns > fabs(step->excess_ns) + all->tolerance.change * all->expected_step_ns)
             terminal_line(out, "  It may be as much as %.0f %%: the runs do not tell where the rest comes from.",
                           comparison_percent(all, all->unexplained_ns));
+        else if (all->masked)
+            terminal_line(
+                out, "  It may be as much as %.0f %%, if the machine made unchanged code faster than is allowed for.",
+                comparison_masked_percent(all));
     }
     write_conditions(all, out);
     write_pace(all, "code", all->host, out);

@@ -132,6 +132,13 @@ def test_a_faster_machine_than_the_probe_shows_lets_no_new_function_pass(session
     assert diff(session, *runs, "--drift", "0", "--fail-over", "5%")["masked_percent"] == 0
 
 
+def test_a_slowdown_that_a_faster_machine_may_understate_fails_the_limit(session):
+    runs = pair(session, {"speed": 5, "probe": -5}, {"check_ms": 10}, noise=0.5)
+    assert "It may be as much as" in session.prof("diff", *runs, "--fail-over", "6%", code=1).stdout
+    result = diff(session, *runs, "--fail-over", "6%", code=1)
+    assert result["verdict"] == "slower" and result["change_percent"] < 6 < result["masked_percent"]
+
+
 def test_waiting_for_the_jobs_own_threads_is_not_the_machines_doing(session):
     result = diff(session, *pair(session, after={"crowded": 40, "crowds_itself": True}), "--fail-over", "5%", code=1)
     assert (result["verdict"], result["after"]["crowded_percent"]) == ("slower", 0)
