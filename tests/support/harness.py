@@ -90,6 +90,11 @@ def line_of(path, text):
     return number
 
 
+def has_stepped(count=1):
+    """A condition for report_when(). A run can be read before its first record is stored, and then has no ranks."""
+    return lambda report: min((rank["steps"] for rank in report["ranks"]), default=0) >= count
+
+
 def calls(report, file=""):
     """Calls by unqualified function name, of the functions whose file ends in `file`."""
     counts = {}
@@ -169,7 +174,7 @@ class Session:
         return json.loads(self.prof("report", "--json", "--top", "0", *arguments).stdout)
 
     def report_when(self, condition, what, *arguments):
-        """The first report of a running job that meets the condition."""
+        """The first report of a running job that meets the condition, which may be given one with empty lists."""
 
         def attempt():
             done = self.prof("report", "--json", "--top", "0", *arguments, code=None)

@@ -25,7 +25,7 @@ from attaching import (
     threads_of,
     way_in,
 )
-from harness import GIL_VERSIONS, PROF, calls, line_of, python, wait_for
+from harness import GIL_VERSIONS, PROF, calls, has_stepped, line_of, python, wait_for
 from isolation import collector_of, container, stopped
 from unharmed import cases, versions
 
@@ -269,7 +269,7 @@ def test_a_job_recorded_from_its_start_can_be_detached_and_attached_again(sessio
 def test_the_jobs_own_settings_apply_unless_others_are_given(session):
     job = start_loop(session, "standby", LIBPROF_DIR="its own", LIBPROF_STEP="one_step")
     session.prof("attach", job.pid)
-    session.report_when(lambda report: report["ranks"][0]["steps"], "steps", "its own")
+    session.report_when(has_stepped(), "steps", "its own")
     assert "'its own/" in session.prof("detach", job.pid).stderr
     session.prof("attach", job.pid, "--dir", "other", "--name", "second look", "--for", "0.3s")
     assert session.report("other/second look")["state"] == "finished"

@@ -31,12 +31,16 @@ def start(session, way, script, version="13", **switches):
     return job
 
 
+def has_kernels(report):
+    return any(rank["gpu"]["kernels"] > 20 for rank in report["ranks"])
+
+
 @WAYS
 @pytest.mark.parametrize("version", EVERY_BUILD)
 def test_a_late_attach_yields_kernels_with_their_launches(session, way, version):
     job = start(session, way, STEPS, version)
     for _ in range(2):
-        run = Run(session, report=record(session, job.pid, lambda report: report["ranks"][0]["gpu"]["kernels"] > 20))
+        run = Run(session, report=record(session, job.pid, has_kernels))
         assert (run.gpu["status"], run.losses) == ("traced", {})
         launched = {(op.name, op.call, op.function) for op in run.launched_operations()}
         assert launched == {

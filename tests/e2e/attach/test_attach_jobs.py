@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from attaching import WAYS, await_standby, children_of, end, has_called, is_untouched, record, start_ready, way_in
-from harness import PROF, WORKLOADS, calls, environment, free_port, line_of, torchrun, wait_for
+from harness import PROF, WORKLOADS, calls, environment, free_port, has_stepped, line_of, torchrun, wait_for
 from unharmed import cases
 
 FSDP = WORKLOADS / "fsdp.py"
@@ -130,7 +130,7 @@ def test_the_verdict_on_a_running_fsdp_job(session, way, fault, undisturbed_loss
 
     launcher = session.start(*command("--fault", fault, "--fault-step", 0, "--fault-ms", 250), **way_in(way))
     ranks = wait_for(lambda: ranks_with_workers(launcher), "training to begin")
-    report = record(session, children_of(ranks[0])[0], lambda report: min(r["steps"] for r in report["ranks"]) >= 20)
+    report = record(session, children_of(ranks[0])[0], has_stepped(20))
     assert way == "standby" or is_untouched(launcher.pid)
 
     function = {"slow-loader": "planted_slow_read", "slow-forward": "planted_slow_forward"}[fault]
@@ -213,7 +213,7 @@ def test_a_job_inside_torch_compile_with_ranges(session, name, way):
     interpreter = environment(name) / "bin" / "python"
     job = start_ready(session, interpreter, session.script(COMPILED), **way_in(way))
     for _ in range(3):
-        report = record(session, job.pid, lambda report: report["ranks"][0]["steps"] > 40)
+        report = record(session, job.pid, has_stepped(41))
         steps, counts = report["ranks"][0]["steps"], calls(report)
         (marked,) = [entry["calls"] for entry in report["ranges"] if entry["name"] == "step"]
         assert 0 <= counts["island"] - steps <= 3 + steps // 20

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import wait_for
+from harness import has_stepped, wait_for
 
 
 def exported(session, key):
@@ -60,7 +60,7 @@ def test_major_page_faults_reach_a_step_from_the_sender(session):
     """)
     job = session.start(sys.executable, script, env={"LIBPROF_STEP": "advance"}, stdin=subprocess.PIPE)
     # The sender's values may be a round early, and those before the first step are in none.
-    session.report_when(lambda report: report["ranks"] and report["ranks"][0]["steps"], "a step")
+    session.report_when(has_stepped(), "a step")
     print(file=job.stdin, flush=True)
     faults = int(job.stdout.readline())
     if not faults:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from attaching import end, record, start_ready, way_in
-from harness import PROGRAMS, PYTHON_VERSIONS, environment, python
+from harness import PROGRAMS, PYTHON_VERSIONS, environment, has_stepped, python
 from pytest import approx
 
 LAYERED = PROGRAMS / "layered.py"
@@ -96,7 +96,7 @@ def test_the_oldest_torch_has_the_same_paths(session):
 @long
 def test_a_cold_attach_finds_the_paths(session):
     job = start_ready(session, sys.executable, LAYERED, "sleeper", 0, **way_in("cold"))
-    report = record(session, job.pid, lambda report: report["ranks"] and report["ranks"][0]["steps"] > 10)
+    report = record(session, job.pid, has_stepped(11))
     assert classes(by_path(report)) == json.loads(end(job))["paths"]
 
 

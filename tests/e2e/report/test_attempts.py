@@ -206,7 +206,7 @@ def test_a_finished_trial_is_not_kept_running_by_its_driver(session):
         for words in (["10"], ["20", "wait"]): subprocess.run([sys.executable, "trial.py", *words])
     """)
     job = session.start(sys.executable, driver, env=NAMED_STEP, stdin=subprocess.PIPE)
-    session.report_when(lambda report: report["attempts"][-1]["steps"] == 20, "the second trial")
+    session.report_when(lambda report: [each["steps"] for each in report["attempts"]] == [10, 20], "the second trial")
     assert fates(session) == [(1, "finished", 10), (2, "running", 20)]
     job.communicate("\n")
 

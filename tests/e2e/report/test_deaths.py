@@ -42,7 +42,7 @@ TRAINING = """
 
 def ended(session, *runs):
     def has_ended(report):
-        return all(process["ending"] != "none" for process in report["processes"])
+        return report["processes"] and all(process["ending"] != "none" for process in report["processes"])
 
     return session.report_when(has_ended, "the end", *runs)
 

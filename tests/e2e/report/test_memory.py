@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from attaching import WAYS, end, record, start_ready, way_in
-from harness import PROF, PROGRAMS, environment, line_of
+from harness import PROF, PROGRAMS, environment, has_stepped, line_of
 from isolation import memory_limit
 
 JOB = PROGRAMS / "holding.py"
@@ -140,7 +140,7 @@ def test_after_an_attach_new_blocks_have_lines_and_replacing_old_ones_is_no_leak
     # In glibc's heap, gaps between the blocks now and then make the process really grow.
     job = start_ready(session, sys.executable, JOB, "endless", **way_in(way, MALLOC_MMAP_THRESHOLD_=128 << 10))
     for _ in range(2):
-        report = record(session, job.pid, lambda report: report["ranks"] and report["ranks"][0]["steps"] > 80)
+        report = record(session, job.pid, has_stepped(81))
         assert memory_findings(report) == []
         assert line_of(JOB, "MIB // 4") in {row["line"] for row in report["memory"]["host"]["lines"]}
     end(job)

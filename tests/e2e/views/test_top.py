@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from generated import generate
-from harness import BUILD, DEFAULT_HANG, WORKLOADS, python, torchrun, wait_for
+from harness import BUILD, DEFAULT_HANG, WORKLOADS, has_stepped, python, torchrun, wait_for
 from s3 import S3
 
 # It steps until the file `stop` appears, and then stays in `stuck` until `die` does.
@@ -173,7 +173,7 @@ def test_of_1024_ranks_the_slow_one_comes_first_and_all_can_be_reached(terminal,
 
 def test_it_follows_a_large_run_without_reading_it_again_or_forking(session, terminal):
     start_job(session, RANK=1024, WORLD_SIZE=1025, LIBPROF_RUN="late")
-    session.report_when(lambda report: report["ranks"] and report["ranks"][0]["steps"], "the job", "late")
+    session.report_when(has_stepped(), "the job", "late")
     large = generate(session.folder / "large", ranks=1024, absent=1, steps=25, layers=1, start=int(time.time()))
     terminal.enter(f"prof top {large} late --rank 1024")
 
